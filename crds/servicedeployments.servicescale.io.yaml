@@ -160,6 +160,21 @@ spec:
                 type: integer
                 maximum: 100000
                 minimum: 0
+              dependsOn:
+                description: The ServiceScales that this service cannot serve without, each as NAME in this namespace or as
+                  NAMESPACE/NAME. In a failover, a service counts as the most critical tier that depends on it, directly or
+                  not.
+                type: array
+                items:
+                  type: string
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                maxItems: 200
+              peakReplicas:
+                description: A declared peak, for a new cluster or a plan from files.
+                type: integer
+                maximum: 100000
+                minimum: 0
               workloadKind:
                 description: The kind that runs the pods. CloneSet needs OpenKruise. Immutable.
                 type: string

@@ -112,6 +112,20 @@ spec:
                 type: integer
                 maximum: 100000
                 minimum: 0
+              dependsOn:
+                description: The ServiceScales that this one cannot serve without, each as NAME in this namespace or as NAMESPACE/NAME.
+                  In a failover, a service counts as the most critical tier that depends on it, directly or not.
+                type: array
+                items:
+                  type: string
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                maxItems: 200
+              peakReplicas:
+                description: A declared peak, for a new cluster or a plan from files. status.peakReplicas is at least this.
+                type: integer
+                maximum: 100000
+                minimum: 0
               suspend:
                 description: When true, intents are resolved and reported, but nothing is written to the target.
                 type: boolean
@@ -263,6 +277,28 @@ spec:
               baselineReplicas:
                 description: The count that the base intents alone resolve to.
                 type: integer
+              peakReplicas:
+                description: The highest baseline of the last seven days, and at least spec.peakReplicas. Counts reached under
+                  a failover's floor are left out.
+                type: integer
+              recentPeaks:
+                description: The earlier baselines that peakReplicas is taken from, oldest and highest first. At most one
+                  for each day.
+                type: array
+                items:
+                  description: A baseline that the service has had.
+                  type: object
+                  properties:
+                    replicas:
+                      description: The count.
+                      type: integer
+                    time:
+                      description: It counts towards the peak for seven days from this time.
+                      type: string
+                      format: date-time
+                  required:
+                  - replicas
+                  - time
               replicas:
                 description: The pods that the target counts.
                 type: integer

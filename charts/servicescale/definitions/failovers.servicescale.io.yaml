@@ -170,6 +170,19 @@ spec:
                       type: integer
                       maximum: 100000
                       minimum: 0
+                    of:
+                      description: 'What the percentage is taken of: Current, the default, which is each service''s count
+                        when it is raised, or Peak, which is its status.peakReplicas if that is higher.'
+                      type: string
+                      enum:
+                      - Current
+                      - Peak
+                    autoscalerMaxPercent:
+                      description: While a service's HPA is at its maximum, the floor follows what the HPA would ask for,
+                        up to this percentage of its maxReplicas. The HPA is never edited.
+                      type: integer
+                      maximum: 10000
+                      minimum: 100
                   required:
                   - tiers
                   - percent
@@ -245,6 +258,24 @@ spec:
                 default: 300
                 maximum: 2147483647
                 minimum: 1
+              viability:
+                description: 'What the condition Viable and status.plan assume in Standby. By default: the present counts,
+                  and every zone alive.'
+                type: object
+                properties:
+                  at:
+                    description: Now plans for the present counts. Peak plans for every service at its status.peakReplicas.
+                    type: string
+                    default: Now
+                    enum:
+                    - Now
+                    - Peak
+                  withoutZone:
+                    description: A zone whose nodes are taken to be lost, or Any for the worst of all zones. Without it, every
+                      zone is alive.
+                    type: string
+                    maxLength: 63
+                    minLength: 1
               active:
                 description: True engages the failover. Set it at run time and never in Git, where self-heal would undo it
                   in mid-outage.
@@ -272,6 +303,18 @@ spec:
                     items:
                       type: string
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9][-a-z0-9.]*$
+                  tiers:
+                    description: 'The tier that a ServiceScale counts as, by its NAMESPACE/NAME, such as {data/geo: 0}. What
+                      it depends on is promoted with it.'
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      maximum: 5
+                      minimum: 0
+                    maxProperties: 500
+                    x-kubernetes-validations:
+                    - message: each key of tiers is a ServiceScale's NAMESPACE/NAME
+                      rule: self.all(service, service.contains('/'))
                   namespaces:
                     description: If set, only services in these namespaces are touched.
                     type: array

@@ -47,7 +47,7 @@ spec:
     - name: mayDelete
       expression: authorizer.requestResource.check('delete').allowed()
   validations:
-    {{- range $field, $blank := dict "tier" "-1" "failoverMaxReplicas" "-1" "suspend" "false" }}
+    {{- range $field, $blank := dict "tier" "-1" "failoverMaxReplicas" "-1" "dependsOn" "[]" "peakReplicas" "-1" "suspend" "false" }}
     - expression: dyn(object).spec.?{{ $field }}.orValue({{ $blank }}) == variables.before.spec.?{{ $field }}.orValue({{ $blank }})
       reason: Forbidden
       message: changing spec.{{ $field }} needs the verb write on all intents

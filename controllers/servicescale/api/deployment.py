@@ -19,6 +19,7 @@ from servicescale.api.model import (
     forbid_changes,
     model,
 )
+from servicescale.api.scale import Dependencies
 from servicescale.api.selectors import Selector
 
 # As for a Deployment.
@@ -64,6 +65,11 @@ class DeploymentSpec(Model):
     """0 (most critical) to 5. Without it, no failover touches the service."""
     failover_max_replicas: Replicas | None = None
     """No failover raises the service beyond this."""
+    depends_on: Dependencies | None = None
+    """The ServiceScales that this service cannot serve without, each as NAME in this namespace or as NAMESPACE/NAME. In
+    a failover, a service counts as the most critical tier that depends on it, directly or not."""
+    peak_replicas: Replicas | None = None
+    """A declared peak, for a new cluster or a plan from files."""
     workload_kind: Annotated[Literal["Deployment", "CloneSet"], forbid_changes("workloadKind")] = "Deployment"
     """The kind that runs the pods. CloneSet needs OpenKruise. Immutable."""
     disruption_budget: DisruptionBudget | None = None

@@ -29,6 +29,13 @@ MAX_INTENT_NAME = 63
 MAX_REASON = 512
 INTENT_NAME = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
 
+MAX_DEPENDENCIES = 200
+# NAME or NAMESPACE/NAME. The length is that of a namespace, a slash and a name.
+ServiceName = Annotated[
+    str, Field(pattern="^([a-z0-9]([-a-z0-9]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=317)
+]
+Dependencies = Annotated[tuple[ServiceName, ...], Field(max_length=MAX_DEPENDENCIES)]
+
 
 @model
 class Intent(Model):
@@ -132,6 +139,11 @@ class ScaleSpec(Model):
     """0 (most critical) to 5. Without it, no failover touches the service."""
     failover_max_replicas: Replicas | None = None
     """No failover raises the service beyond this: for a singleton, or a connection limit."""
+    depends_on: Dependencies | None = None
+    """The ServiceScales that this one cannot serve without, each as NAME in this namespace or as NAMESPACE/NAME. In a
+    failover, a service counts as the most critical tier that depends on it, directly or not."""
+    peak_replicas: Replicas | None = None
+    """A declared peak, for a new cluster or a plan from files. status.peakReplicas is at least this."""
     suspend: bool | None = None
     """When true, intents are resolved and reported, but nothing is written to the target."""
     # Without the default, applying away the last key is refused.
@@ -169,6 +181,16 @@ class ForeignWrites(Model):
 
 
 @model
+class RecentPeak(Model):
+    """A baseline that the service has had."""
+
+    replicas: int
+    """The count."""
+    time: datetime
+    """It counts towards the peak for seven days from this time."""
+
+
+@model
 class ScaleStatus(WorkflowReport):
     """What was decided, and how far the target has got."""
 
@@ -178,6 +200,11 @@ class ScaleStatus(WorkflowReport):
     """The last intent that set or moved the count."""
     baseline_replicas: int | None = None
     """The count that the base intents alone resolve to."""
+    peak_replicas: int | None = None
+    """The highest baseline of the last seven days, and at least spec.peakReplicas. Counts reached under a failover's
+    floor are left out."""
+    recent_peaks: tuple[RecentPeak, ...] | None = None
+    """The earlier baselines that peakReplicas is taken from, oldest and highest first. At most one for each day."""
     replicas: int = 0
     """The pods that the target counts."""
     ready_replicas: int = 0

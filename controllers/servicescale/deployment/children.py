@@ -66,6 +66,8 @@ def build_scale(service: ServiceDeployment) -> Json:
         target_ref=build_target_ref(service),
         tier=service.spec.tier,
         failover_max_replicas=service.spec.failover_max_replicas,
+        depends_on=service.spec.depends_on,
+        peak_replicas=service.spec.peak_replicas,
         intents={DEPLOYMENT: Intent(replicas=service.spec.replicas)},
     )
     labels = _select_passed_labels(service)
@@ -83,6 +85,8 @@ def is_scale_current(service: ServiceDeployment, actual: ServiceScale) -> bool:
         and actual.spec.intents.get(DEPLOYMENT) == Intent(replicas=spec.replicas)
         and spec.tier in (None, actual.spec.tier)
         and spec.failover_max_replicas in (None, actual.spec.failover_max_replicas)
+        and spec.depends_on in (None, actual.spec.depends_on)
+        and spec.peak_replicas in (None, actual.spec.peak_replicas)
         and labels.items() <= actual.metadata.labels.items()
         and actual.metadata.annotations.get(PASSED_LABELS, "") == ",".join(sorted(labels))
     )

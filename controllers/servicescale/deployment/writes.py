@@ -17,6 +17,7 @@ _CREATE_ONLY = {"resourceVersion": "1"}
 # The field manager that takes over `replicas` until the scale controller first changes the count.
 _INITIAL_REPLICAS_MANAGER = "servicescale-initial-replicas"
 _SPEC = ("f:spec",)
+_PASSED_FIELDS = ("tier", "failoverMaxReplicas", "dependsOn", "peakReplicas")
 # Others may set the count, and the annotation of `kubectl rollout restart`. Removing that would roll the pods again.
 _SHARED_WORKLOAD_FIELDS = (
     (*_SPEC, "f:replicas"),
@@ -50,9 +51,7 @@ async def write_scale(api: Api, service: ServiceDeployment, scale: ServiceScale 
     precondition = scale.metadata.build_precondition() if scale else _CREATE_ONLY
     if scale and scale.metadata.controller is None:
         # Whoever restored the ServiceScale owns its fields, which would then outlive the ServiceDeployment's.
-        roots: list[FieldPath] = [
-            (*_SPEC, f"f:{name}") for name in ("tier", "failoverMaxReplicas") if name in manifest["spec"]
-        ]
+        roots: list[FieldPath] = [(*_SPEC, f"f:{name}") for name in _PASSED_FIELDS if name in manifest["spec"]]
         roots += [("f:metadata", "f:labels", f"f:{label}") for label in manifest["metadata"]["labels"]]
         precondition = await _take_over_fields(api, SERVICE_SCALES, scale.metadata.key, precondition, roots)
     return await api.apply(SERVICE_SCALES, _add_precondition(manifest, precondition))

@@ -160,6 +160,10 @@ def _apply_service_deployment(service: ServiceDeployment, scale: ServiceScale | 
         spec = replace(spec, tier=service.spec.tier)
     if service.spec.failover_max_replicas is not None:
         spec = replace(spec, failover_max_replicas=service.spec.failover_max_replicas)
+    if service.spec.depends_on is not None:
+        spec = replace(spec, depends_on=service.spec.depends_on)
+    if service.spec.peak_replicas is not None:
+        spec = replace(spec, peak_replicas=service.spec.peak_replicas)
     return replace(scale, spec=spec)
 
 

@@ -1,0 +1,158 @@
+"""A Failover's status."""
+
+from dataclasses import field
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from servicescale.api.conditions import Status
+from servicescale.api.model import Model, model
+
+# The condition that says whether the raised tiers would fit.
+VIABLE = "Viable"
+# The reason of Viable while the cluster, or an object in it, cannot be read.
+UNREADABLE = "Unreadable"
+
+
+class Phase(StrEnum):
+    STANDBY = "Standby"
+    ENGAGING = "Engaging"
+    ACTIVE = "Active"
+    FAILING_BACK = "FailingBack"
+
+
+class Verdict(StrEnum):
+    VIABLE = "Viable"
+    NOT_VIABLE = "NotViable"
+    UNKNOWN = "Unknown"
+
+
+@model
+class TierProgress(Model):
+    """How far the services of one tier have got."""
+
+    tier: int
+    """The tier."""
+    action: Literal["Raise", "Shed"]
+    """Whether these services have a floor or a cap."""
+    services: int
+    """How many services there are."""
+    settled: int
+    """How many have reached their resolved count."""
+    base_replicas: int
+    """The sum of their bases."""
+    desired_replicas: int
+    """The sum of their resolved counts."""
+    ready_replicas: int
+    """The sum of their ready pods."""
+
+
+@model
+class Blocked(Model):
+    """A service that is no longer waited for."""
+
+    service: str
+    """NAMESPACE/NAME of its ServiceScale."""
+    reason: str
+    """What is wrong."""
+
+
+@model
+class FailbackProgress(Model):
+    """How far the way back has got."""
+
+    floor_percent: int
+    """The share of their distance that floors have been moved by."""
+    cap_percent: int
+    """The same for caps, which follow the floors within each step."""
+    step_time: datetime
+    """When the current step began."""
+    cap_tier: int | None = None
+    """Caps move tier by tier. Those of tiers above this one have yet to reach capPercent."""
+    moved_at: datetime | None = None
+    """When the floors or a tier's caps last moved. The wait for readiness counts from here."""
+
+
+@model
+class FailoverPlan(Model):
+    """What engaging the failover would take. Its figures are kept current in Standby."""
+
+    viable: bool
+    """Whether every pod of the raised tiers would find a node. True only if the verdict is Viable."""
+    verdict: Verdict | None = None
+    """Viable, NotViable, or Unknown if that depends on something that cannot be read or is not modelled."""
+    raised_replicas: int = 0
+    """The pods that the raised tiers would gain."""
+    shed_replicas: int = 0
+    """The pods that would be shed."""
+    unplaced_replicas: int = 0
+    """The pods of the raised tiers that might find no node."""
+    nodes_to_launch: int = 0
+    """The nodes that would be launched for what shedding cannot free."""
+    extra_cost_per_hour: float = 0
+    """The price of those nodes."""
+    checked_at: datetime
+    """When this was worked out. While the figures stay the same, it moves only every ten minutes."""
+
+
+@model
+class Capacity(Model):
+    """What the node controllers count while pods of the raised tiers lack a node.
+
+    Each key is a workload's NAMESPACE/NAME. Each value is a total, so it stays true while pods come and go.
+    """
+
+    observed_generation: int
+    """The generation of the spec that this is about."""
+    changed_at: datetime
+    """When it last changed."""
+    needed: dict[str, int] = field(default_factory=dict)
+    """The pods that each raised workload must have, for those that have fewer on nodes."""
+    freeing: dict[str, int] = field(default_factory=dict)
+    """The pods that each shed workload goes down to before a node is worth launching."""
+
+
+@model
+class TierRecord(Model):
+    """What happened to one tier in the latest activation."""
+
+    tier: int
+    """The tier."""
+    raised_at: datetime | None = None
+    """When all of its services had reached their floors."""
+    shed_at: datetime | None = None
+    """When it first gave up pods."""
+    restored_at: datetime | None = None
+    """When it was back at its normal counts."""
+
+
+@model
+class FailoverStatus(Status):
+    """Where the failover stands."""
+
+    phase: Phase | None = None
+    """Standby, Engaging, Active or FailingBack."""
+    activations: int = 0
+    """How many times it has been engaged."""
+    activated_at: datetime | None = None
+    """When the latest activation began."""
+    engaged_at: datetime | None = None
+    """When it was engaged, or last edited while engaged. The progress deadline counts from here."""
+    services: int = 0
+    """How many services it touches at present."""
+    tiers: tuple[TierProgress, ...] = ()
+    """Progress by tier."""
+    blocked: tuple[Blocked, ...] = ()
+    """Services that are past the deadline, overridden, or unable to move: the 500 most critical."""
+    blocked_count: int = 0
+    """How many such services there are."""
+    failback: FailbackProgress | None = None
+    """How far the way back has got."""
+    plan: FailoverPlan | None = None
+    """What engaging it would take. The condition Viable names what stands in the way."""
+    capacity: Capacity | None = None
+    """The capacity that it needs and the capacity that it is freeing, while it is engaged."""
+    record: tuple[TierRecord, ...] = ()
+    """When each tier was raised, shed and restored. It is kept until the next activation."""
+    trace: str | None = None
+    """The W3C traceparent of this activation, when tracing is on."""
