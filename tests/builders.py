@@ -54,3 +54,27 @@ def workload(replicas, /, stamped=None, **fields):
         {"scale_stamp": GenerationRef("scale", stamped), "written": replicas, "baseline": replicas} if stamped else {}
     )
     return replace(plain, **{"pods": ReplicaCounts(*[replicas] * 4), **ours, **fields})
+
+
+def metric(metric_type, field, target, current):
+    """Return an HPA's metric as its spec has it, and as its status has it."""
+    source = metric_type[0].lower() + metric_type[1:]
+    identity = {"name": "cpu"} if "Resource" in metric_type else {"metric": {"name": "load"}}
+    target_type = {"averageUtilization": "Utilization", "averageValue": "AverageValue", "value": "Value"}[field]
+    spec = {"type": metric_type, source: identity | {"target": {"type": target_type, field: target}}}
+    return spec, {"type": metric_type, source: identity | {"current": {field: current}}}
+
+
+def hpa(maximum, *metrics, name="web", kind="ServiceScale", desired=None, **spec):
+    """An HPA that is at its maximum, unless `desired` is given."""
+    desired = maximum if desired is None else desired
+    api_version = "servicescale.io/v1alpha1" if kind == "ServiceScale" else "apps/v1"
+    spec |= {"scaleTargetRef": {"apiVersion": api_version, "kind": kind, "name": name}, "maxReplicas": maximum}
+    status = {"currentReplicas": desired, "desiredReplicas": desired}
+    return {
+        "apiVersion": "autoscaling/v2",
+        "kind": "HorizontalPodAutoscaler",
+        "metadata": {"name": name, "namespace": "shop"},
+        "spec": spec | {"metrics": [entry for entry, _ in metrics]},
+        "status": status | {"currentMetrics": [entry for _, entry in metrics]},
+    }
