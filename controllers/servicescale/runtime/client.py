@@ -31,9 +31,13 @@ _MAX_WATCH_GRACE_SECONDS = 5
 _backoff = tenacity.wait_exponential(0.1, max=2) + tenacity.wait_random(0, 0.1)
 
 
-def _compute_read_backoff(state: tenacity.RetryCallState) -> float:
+def _get_retry_after(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
-    return max(_backoff(state), error.retry_after if isinstance(error, ApiError) else 0)
+    return error.retry_after if isinstance(error, ApiError) else 0
+
+
+def _compute_read_backoff(state: tenacity.RetryCallState) -> float:
+    return max(_backoff(state), _get_retry_after(state))
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,16 +187,19 @@ class Api:
         return await self._call(request)
 
     async def _call(self, request: ApiRequest, decode: Decoder = decode_object) -> Json:
-        retries = 0
-        while True:
-            try:
-                async with self._open(request) as response:
-                    return decode(await response.read())
-            except ApiError as error:
-                if not error.asks_for_retry or retries == self.max_server_retries:
-                    raise
-                retries += 1
-                await asyncio.sleep(error.retry_after)
+        if not self.max_server_retries:
+            return await self._call_once(request, decode)
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ApiError) and error.asks_for_retry),
+            stop=tenacity.stop_after_attempt(1 + self.max_server_retries),
+            wait=_get_retry_after,
+            reraise=True,
+        )
+        return await retrying(self._call_once, request, decode)
+
+    async def _call_once(self, request: ApiRequest, decode: Decoder) -> Json:
+        async with self._open(request) as response:
+            return decode(await response.read())
 
     @asynccontextmanager
     async def _open(self, request: ApiRequest) -> AsyncIterator[ResponseBody]:
