@@ -9,5 +9,5 @@ user should hear while it runs goes to a `reporting.Reporter`. Any front end can
 - Nodes: `explain_node` and `catalog`.
 - With no cluster: `pack`, `importing` and `simulation`.
 - Shared: `objects` reads and polls, `leaders` notices a missing controller, `applied` tells what a manifest holds,
-  `errors` words an API error, and `durations` parses lengths of time.
+  `errors` words an API error, `durations` parses lengths of time, and `contexts` expands the globs of `--context`.
 """

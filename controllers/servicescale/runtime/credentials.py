@@ -139,18 +139,7 @@ class Credentials:
         return resolved
 
     def _find_kubeconfigs(self) -> list[Path]:
-        listed = self._kubeconfig or os.environ.get("KUBECONFIG", "")
-        paths = [Path(part) for part in listed.split(os.pathsep) if part] or [Path.home() / ".kube" / "config"]
-        # A pod's user may not be allowed into its home directory, and `is_file` would raise for that.
-        existing = [path for path in paths if os.access(path, os.F_OK)]
-        found = [path for path in existing if path.is_file() and path.stat().st_size]
-        can_use_service_account = not listed and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ
-        if found or can_use_service_account:
-            return found
-        raise UserError(
-            f"no kubeconfig at {', '.join(map(str, paths))}; "
-            "name one with --kubeconfig, or start a local cluster with `servicescale sandbox up --dir DIR`"
-        )
+        return find_kubeconfigs(self._kubeconfig, may_use_service_account=not self._context)
 
     def _open_session(self) -> None:
         from kubernetes_asyncio.client.rest import RESTClientObject
@@ -172,6 +161,23 @@ class Credentials:
         self.session = rest.pool_manager
         self._certificate = certificate
         self._sessions.append(self.session)
+
+
+def find_kubeconfigs(kubeconfig: str | None, *, may_use_service_account: bool = False) -> list[Path]:
+    """Return the files that kubectl would read, or none if the pod's service account is to be used."""
+    _ensure_home()
+    listed = kubeconfig or os.environ.get("KUBECONFIG", "")
+    paths = [Path(part) for part in listed.split(os.pathsep) if part] or [Path.home() / ".kube" / "config"]
+    # A pod's user may not be allowed into its home directory, and `is_file` would raise for that.
+    existing = [path for path in paths if os.access(path, os.F_OK)]
+    found = [path for path in existing if path.is_file() and path.stat().st_size]
+    can_use_service_account = may_use_service_account and not listed and "KUBERNETES_SERVICE_HOST" in os.environ
+    if found or can_use_service_account:
+        return found
+    raise UserError(
+        f"no kubeconfig at {', '.join(map(str, paths))}; "
+        "name one with --kubeconfig, or start a local cluster with `servicescale sandbox up --dir DIR`"
+    )
 
 
 def _ensure_home() -> None:

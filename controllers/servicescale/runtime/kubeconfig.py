@@ -172,7 +172,7 @@ class KubeContext(NamedTuple):
 
 def read_context(files: Sequence[Path], name: str | None) -> KubeContext:
     """Read the named context, or else the current one. The first file to define a name or a current context wins."""
-    documents = {file: _validate(_Document, yaml.safe_load(file.read_bytes()) or {}, file, "") for file in files}
+    documents = {file: _read_document(file) for file in files}
     current_names = [document.current_context for document in documents.values() if document.current_context]
     if not name and not current_names:
         raise InputError(f"{files[0]} sets no current-context; name one with --context")
@@ -183,6 +183,18 @@ def read_context(files: Sequence[Path], name: str | None) -> KubeContext:
     user_names = {entry.name for document in documents.values() for entry in document.users}
     user = _find_section(documents, UserSection, "user", context.user) if context.user in user_names else UserSection()
     return KubeContext(name, context.namespace, cluster, user)
+
+
+def read_context_names(files: Sequence[Path]) -> list[str]:
+    return sorted({entry.name for file in files for entry in _read_document(file).contexts if entry.name})
+
+
+def _read_document(file: Path) -> _Document:
+    try:
+        fields = yaml.safe_load(file.read_bytes())
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"cannot use the kubeconfig: {' '.join(str(error).split())}") from error
+    return _validate(_Document, fields or {}, file, "")
 
 
 def _find_section(documents: dict[Path, _Document], model: type[SectionT], kind: str, name: str) -> SectionT:

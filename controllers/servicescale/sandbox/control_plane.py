@@ -49,14 +49,14 @@ class ControlPlaneCredentials:
         write_secret(directory.private / "tokens.csv", _format_token_file(tokens))
         return cls(directory, authority, tokens)
 
-    def write_kubeconfigs(self, server: str) -> None:
+    def write_kubeconfigs(self, server: str, name: str) -> None:
         for user, token in self.tokens.items():
             if user == _ADMIN_USER:
                 path = self.directory.kubeconfig
             else:
                 component = user.removeprefix("system:")
                 path = self.directory.private / f"{component}.kubeconfig"
-            write_kubeconfig(path, server, self.authority.pem, token)
+            write_kubeconfig(path, server, self.authority.pem, token, name)
 
 
 def _format_token_file(tokens: dict[str, str]) -> str:

@@ -9,6 +9,8 @@ from typing import Self
 import trustme
 import yaml
 
+from servicescale.sandbox.options import DEFAULT_NAME
+
 _ORGANIZATION = "servicescale-sandbox"
 
 
@@ -48,15 +50,15 @@ def write_signing_key(path: Path) -> None:
     write_secret(path, key_pem.decode())
 
 
-def write_kubeconfig(path: Path, server: str, ca: bytes, token: str) -> None:
+def write_kubeconfig(path: Path, server: str, ca: bytes, token: str, name: str = DEFAULT_NAME) -> None:
     cluster = {"server": server, "certificate-authority-data": b64encode(ca).decode()}
     config = {
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "sandbox", "cluster": cluster}],
-        "users": [{"name": "sandbox", "user": {"token": token}}],
-        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
-        "current-context": "sandbox",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": {"token": token}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "current-context": name,
     }
     write_secret(path, yaml.safe_dump(config, sort_keys=False))
 

@@ -111,7 +111,7 @@ class Supervisor:
         from servicescale.sandbox.kubelet import SimulatedKubelet
 
         await self._wait_for_apiserver()
-        credentials.write_kubeconfigs(self._state.server)
+        credentials.write_kubeconfigs(self._state.server, self._options.name)
         async with (
             egress_proxy,
             connect(self._directory.kubeconfig, manager="sandbox") as api,

@@ -125,7 +125,7 @@ def test_every_context_is_used_or_refused(cli, env):
     exempt = [entry["result"]["spec"]["incident"]["exempt"] for entry in json.loads(result.stdout)["clusters"]]
     assert exempt == [["shop/pay"]] * 2
     assert cli("failover", "plan", "east", "-f-", "--context=a", "--context=b").stderr.startswith("error: -f plans")
-    assert cli("doctor", "--context=a", "--context=b").returncode == 2
+    assert cli("wait", "pay", "--context=a", "--context=b").returncode == 2
 
 
 @pytest.mark.parametrize(

@@ -39,10 +39,18 @@ def list_commands(grammar, path=()):
         yield from list_commands(subcommand, (*path, name))
 
 
-def test_only_the_failover_commands_take_several_contexts():
+SEVERAL_CONTEXTS = {
+    "doctor",
+    "explain",
+    "failover",
+    "recommend",
+}
+
+
+def test_a_command_takes_several_contexts_or_refuses_the_second():
     for command in list_commands(GRAMMAR):
         words = ["--context", "a", *command, "--context=b"]
-        if command[0] == "failover":
+        if command[0] in SEVERAL_CONTEXTS:
             assert normalize_arguments(words, GRAMMAR) == [*command, "--context", "a", "--context", "b"]
         else:
             with pytest.raises(InputError, match="takes one --context, and got a, b"):

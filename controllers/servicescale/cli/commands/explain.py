@@ -4,12 +4,12 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from servicescale.api import times
-from servicescale.cli.support import flags, terminal
-from servicescale.cli.support.connection import run_on_cluster
+from servicescale.cli.support import clusters, flags, terminal
 
 if TYPE_CHECKING:
     from servicescale.api.scale import ServiceScale
     from servicescale.nodes.disruption.explanation import NodeExplanation
+    from servicescale.runtime.client import Api
 
 _NODE_KINDS = ("node", "nodes", "no")
 
@@ -19,7 +19,7 @@ def explain(
     output: flags.OutputOption = None,
     namespace: flags.NamespaceOption = None,
     kubeconfig: flags.KubeconfigOption = None,
-    context: flags.ContextOption = None,
+    context: flags.ContextsOption = None,
 ) -> None:
     """Say why a service has its count: each intent in order, with the count after it.
 
@@ -28,14 +28,16 @@ def explain(
     from servicescale.operations.references import parse_reference, read_service_scale
 
     reference = parse_reference(name)
-    if reference.kind.lower() in _NODE_KINDS:
-        from servicescale.operations.explain_node import explain_node
 
-        explanation = run_on_cluster(kubeconfig, context, lambda api: explain_node(api, reference.name))
-        _show_node(explanation, output)
-    else:
-        scale = run_on_cluster(kubeconfig, context, lambda api: read_service_scale(api, reference, namespace))
-        _show_service(scale, output)
+    async def explain_in_cluster(api: "Api") -> None:
+        if reference.kind.lower() in _NODE_KINDS:
+            from servicescale.operations.explain_node import explain_node
+
+            _show_node(await explain_node(api, reference.name), output)
+        else:
+            _show_service(await read_service_scale(api, reference, namespace), output)
+
+    clusters.run_on_clusters(kubeconfig, context, explain_in_cluster, output)
 
 
 def _show_service(scale: "ServiceScale", output: terminal.OutputFormat | None) -> None:
@@ -43,7 +45,7 @@ def _show_service(scale: "ServiceScale", output: terminal.OutputFormat | None) -
 
     now = times.now()
     if output:
-        terminal.emit(build_explanation(scale, now), output)
+        clusters.emit(build_explanation(scale, now), output)
         return
     _show_intents(scale, now)
     tier = "no tier" if scale.spec.tier is None else f"tier {scale.spec.tier}"
@@ -84,7 +86,7 @@ def _show_node(explanation: "NodeExplanation", output: terminal.OutputFormat | N
 
     document = dump_node_explanation(explanation)
     if output:
-        terminal.emit(document, output)
+        clusters.emit(document, output)
         return
     pool = f" of NodePool {document['nodePool']}" if document["nodePool"] else ""
     verdict = "will be removed" if explanation.will_be_removed else "will be kept"

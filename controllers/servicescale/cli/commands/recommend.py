@@ -6,8 +6,7 @@ import typer
 
 from servicescale.api.errors import InputError
 from servicescale.api.keys import Json, Key
-from servicescale.cli.support import flags, terminal
-from servicescale.cli.support.connection import run_on_cluster
+from servicescale.cli.support import clusters, flags, terminal
 
 if TYPE_CHECKING:
     from servicescale.runtime.client import Api
@@ -26,7 +25,7 @@ def recommend(
     all_namespaces: flags.AllNamespacesOption = False,
     output: flags.OutputOption = None,
     kubeconfig: flags.KubeconfigOption = None,
-    context: flags.ContextOption = None,
+    context: flags.ContextsOption = None,
 ) -> None:
     """List requests against the recommendations of VerticalScales, with the cores and memory to be saved."""
     from servicescale.operations.recommend import read_savings
@@ -34,16 +33,20 @@ def recommend(
     if names and all_namespaces:
         raise InputError("a NAME is looked up in one namespace, so leave out -A")
 
-    async def read(api: "Api") -> Json:
+    async def read_and_show(api: "Api") -> None:
         listed_namespace = "" if all_namespaces else namespace or api.namespace
-        return await read_savings(api, listed_namespace, names or ())
+        report = await read_savings(api, listed_namespace, names or ())
+        _show_report(report, output, with_namespace=all_namespaces)
 
-    report = run_on_cluster(kubeconfig, context, read)
+    clusters.run_on_clusters(kubeconfig, context, read_and_show, output)
+
+
+def _show_report(report: Json, output: terminal.OutputFormat | None, *, with_namespace: bool) -> None:
     if output:
-        terminal.emit(report, output)
+        clusters.emit(report, output)
         return
     if report["containers"]:
-        show_savings(report, with_namespace=all_namespaces)
+        show_savings(report, with_namespace=with_namespace)
     elif not report["notes"]:
         terminal.info("No VerticalScales found. One with the updateMode Off only recommends, and changes nothing.")
     for note in report["notes"]:

@@ -21,6 +21,7 @@ _DEFAULTS = Options()
 @app.command()
 def up(
     directory: DirectoryOption,
+    name: Annotated[str, typer.Option(help="The name of the kubeconfig's context, cluster and user.")] = _DEFAULTS.name,
     nodes: Annotated[int, typer.Option(help="How many nodes, spread over three zones.")] = _DEFAULTS.nodes,
     node_cpu: Annotated[float, typer.Option(help="Cores of each node, with 4 GiB a core.")] = _DEFAULTS.node_cpu,
     controller_manager: Annotated[bool, typer.Option(help="Run kube-controller-manager.")] = True,
@@ -32,7 +33,7 @@ def up(
 
     # SIGTERM during the start cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sandbox = lifecycle.up(directory, Options(nodes, node_cpu, controller_manager, scheduler, kubelet))
+    sandbox = lifecycle.up(directory, Options(nodes, node_cpu, controller_manager, scheduler, kubelet, name=name))
     terminal.info(f"The sandbox is ready at {sandbox.server}. To use it:")
     terminal.show(f'export KUBECONFIG={_quote(sandbox.kubeconfig)} PATH={_quote(sandbox.bin_dir)}:"$PATH"')
     terminal.info(f"To stop it: servicescale sandbox down --dir {_quote(directory)}")

@@ -11,12 +11,14 @@ from servicescale.api.errors import UserError
 from servicescale.api.keys import Json
 from servicescale.cli.support import terminal
 from servicescale.cli.support.connection import connect_and_run, run_event_loop, run_on_cluster
+from servicescale.operations.contexts import expand_contexts, is_glob
 
 if TYPE_CHECKING:
     from servicescale.runtime.client import Api
 
-# How long the question waits for the other clusters to show what they would change.
+# How long a question waits for the other clusters to show what they would change. A failover cannot wait long.
 _MAX_PREVIEW_WAIT_SECONDS = 2
+_MAX_REQUIRED_PREVIEW_WAIT_SECONDS = 10
 _POLL_SECONDS = 0.05
 
 
@@ -25,16 +27,30 @@ class _MultiClusterRun:
     contexts: Sequence[str]
     results: dict[str, Json] = field(default_factory=dict)
     errors: dict[str, UserError] = field(default_factory=dict)
-    awaiting_answer: set[str] = field(default_factory=set)
-    answer: "asyncio.Task[bool] | None" = None
+    finished: set[str] = field(default_factory=set)
+    # The contexts that have shown what they would change.
+    previewed: set[str] = field(default_factory=set)
+    answers: dict[str, bool] = field(default_factory=dict)
+    question_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    async def ask(self, question: str) -> bool:
+    async def confirm(self, context: str, question: str, *, needs_preview: bool) -> bool:
+        self.previewed.add(context)
+        async with self.question_lock:
+            if context not in self.answers:
+                await self._ask(question, needs_preview=needs_preview)
+        return self.answers[context]
+
+    async def _ask(self, question: str, *, needs_preview: bool) -> None:
+        max_wait_seconds = _MAX_REQUIRED_PREVIEW_WAIT_SECONDS if needs_preview else _MAX_PREVIEW_WAIT_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(_MAX_PREVIEW_WAIT_SECONDS):
-                while len(self.awaiting_answer | self.errors.keys()) < len(self.contexts):  # noqa: ASYNC110
+            async with asyncio.timeout(max_wait_seconds):
+                while len(self.previewed | self.finished) < len(self.contexts):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
-        healthy = [context for context in self.contexts if context not in self.errors]
-        return terminal.ask(f"{question} in {', '.join(healthy)}")
+        covered = [context for context in self.contexts if context not in self.finished | self.answers.keys()]
+        if needs_preview:
+            covered = [context for context in covered if context in self.previewed]
+        answer = terminal.ask(f"{question} in {', '.join(covered)}")
+        self.answers |= dict.fromkeys(covered, answer)
 
     def dump(self) -> Json:
         messages = {context: str(error) for context, error in self.errors.items()}
@@ -46,7 +62,8 @@ class _MultiClusterRun:
 
     def build_error(self) -> UserError:
         failed = [context for context in self.contexts if context in self.errors]
-        message = f"{len(failed)} of {len(self.contexts)} clusters did not succeed: {', '.join(failed)}"
+        noun = "cluster" if len(self.contexts) == 1 else "clusters"
+        message = f"{len(failed)} of {len(self.contexts)} {noun} did not succeed: {', '.join(failed)}"
         if len(failed) < len(self.contexts):
             return UserError(message)
         # The exit code says "bad usage" only if every cluster says so.
@@ -65,12 +82,15 @@ def run_on_clusters(
     *,
     dry_run: bool = False,
 ) -> None:
-    """With several contexts, each line names its context, and `-o` prints one document once all have ended."""
-    distinct_contexts = list(dict.fromkeys(contexts or ()))
-    if len(distinct_contexts) < 2:
-        run_on_cluster(kubeconfig, next(iter(distinct_contexts), None), work, dry_run=dry_run)
+    """With several contexts, each line and table names its context, and `-o` prints one document once all have ended.
+
+    A glob counts as several whatever it matches, so that the form of the output does not depend on the kubeconfig.
+    """
+    values = list(dict.fromkeys(contexts or ()))
+    if len(values) < 2 and not any(map(is_glob, values)):
+        run_on_cluster(kubeconfig, next(iter(values), None), work, dry_run=dry_run)
         return
-    run = _MultiClusterRun(distinct_contexts)
+    run = _MultiClusterRun(expand_contexts(kubeconfig, values))
 
     async def run_in_context(context: str) -> None:
         terminal.context_prefix.set(context)
@@ -79,6 +99,7 @@ def run_on_clusters(
         except UserError as error:
             run.errors[context] = error
             terminal.fail(error)
+        run.finished.add(context)
 
     async def run_in_all_contexts() -> None:
         _current_run.set(run)
@@ -99,12 +120,12 @@ def emit(result: Json, output: terminal.OutputFormat) -> None:
         terminal.emit(result, output)
 
 
-async def confirm(question: str) -> bool:
-    """Ask once, for all the clusters."""
+async def confirm(question: str, *, needs_preview: bool = False) -> bool:
+    """Ask once, for all the clusters. Call it after showing what this cluster would change.
+
+    With `needs_preview`, the answer does not cover a cluster that is late to show that: it gets a question of its own.
+    """
     run = _current_run.get()
     if run is None:
         return terminal.ask(question)
-    run.awaiting_answer.add(terminal.context_prefix.get())
-    if run.answer is None:
-        run.answer = asyncio.create_task(run.ask(question))
-    return await run.answer
+    return await run.confirm(terminal.context_prefix.get(), question, needs_preview=needs_preview)

@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from servicescale.api.errors import InputError
 from servicescale.cli.support.terminal import REPORTER
+from servicescale.operations.contexts import expand_contexts
 
 if TYPE_CHECKING:
     from servicescale.runtime.client import Api
@@ -18,6 +20,13 @@ _FIELD_MANAGER = "servicescale-cli"
 def run_on_cluster(
     kubeconfig: str | None, context: str | None, work: "Callable[[Api], Awaitable[T]]", *, dry_run: bool = False
 ) -> T:
+    """`context` may be a glob that matches one context."""
+    if context:
+        matches = expand_contexts(kubeconfig, [context])
+        if len(matches) > 1:
+            problem = f"this command takes one --context, and {context!r} matches {', '.join(matches)}"
+            raise InputError(f"{problem}; run it once for each")
+        context = matches[0]
     return run_event_loop(connect_and_run(kubeconfig, context, work, dry_run=dry_run))
 
 

@@ -14,6 +14,12 @@ KubeconfigOption = Annotated[
     str | None, typer.Option("--kubeconfig", metavar="FILE", help="By default $KUBECONFIG, then ~/.kube/config.")
 ]
 ContextOption = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context.")]
+ContextsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--context", metavar="NAME", help="The kubeconfig context. For several, repeat it or give a glob: 'prod-*'."
+    ),
+]
 NamespaceOption = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="By default the context's namespace.")
 ]

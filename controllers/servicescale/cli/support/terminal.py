@@ -49,7 +49,7 @@ def escape_controls(value: object) -> str:
 
 def format_line(value: object) -> str:
     context = context_prefix.get()
-    return escape_controls(f"[{context}] {value}" if context else value)
+    return escape_controls(f"[{context}] {value}" if context and value != "" else value)
 
 
 def show(line: object) -> None:
@@ -94,7 +94,10 @@ def _allow_interrupt() -> Iterator[None]:
 
 
 def build_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Lay out rows as kubectl does."""
+    """Lay out rows as kubectl does. With several clusters, the first column names this one."""
+    if context := context_prefix.get():
+        headers = ["CLUSTER", *headers]
+        rows = [[context, *row] for row in rows]
     table = Table(*headers, box=None, pad_edge=False, padding=(0, 3, 0, 0), header_style="bold")
     for column in table.columns:
         column.overflow = "fold"

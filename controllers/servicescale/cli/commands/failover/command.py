@@ -8,6 +8,7 @@ import typer
 from servicescale.api.errors import InputError
 from servicescale.cli.support import flags, terminal
 from servicescale.cli.support.clusters import run_on_clusters
+from servicescale.cli.support.flags import ContextsOption
 
 app = typer.Typer(no_args_is_help=True, help="Raise the critical tiers and shed the rest, and later fail back.")
 
@@ -16,10 +17,6 @@ WaitOption = Annotated[bool, typer.Option(help="Show the progress until it is do
 # A Failover has no namespace and only `start` asks, but an alias or a script may give these flags to every command.
 HiddenNamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)]
 HiddenYesOption = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
-ContextsOption = Annotated[
-    list[str] | None,
-    typer.Option("--context", metavar="NAME", help="The kubeconfig context. Repeat it to act on several at once."),
-]
 PercentOption = Annotated[
     list[str] | None, typer.Option(metavar="TIER=P", help="Override a tier's percentage. Can be repeated.")
 ]
