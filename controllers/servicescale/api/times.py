@@ -31,6 +31,11 @@ def format_time(time: datetime, precision: str = "auto") -> str:
     return time.astimezone(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
+def format_expiry(expires_at: datetime, now: datetime) -> str:
+    """Such as `2027-01-05T10:00:00Z (in 1h30m)`."""
+    return f"{format_time(expires_at, 'seconds')} (in {format_duration(expires_at - now)})"
+
+
 def parse_duration(text: str) -> timedelta:
     """Parse a Go duration that is not negative, such as `30s` or `1h30m`."""
     if text == "0":

@@ -20,6 +20,7 @@ from servicescale.cli.commands import (
     run,
     sandbox,
     simulate,
+    status,
     wait,
     webhook,
 )
@@ -38,6 +39,7 @@ app.command()(demo.demo)
 app.command()(adoption.adopt)
 app.command()(adoption.release)
 app.add_typer(intent.app, name="intent")
+app.command()(status.status)
 app.command()(explain.explain)
 app.command()(wait.wait)
 app.add_typer(failover.app, name="failover")

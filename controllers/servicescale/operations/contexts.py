@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from servicescale.api.errors import InputError
+from servicescale.api.wording import join_names
 
 _GLOB_CHARACTERS = frozenset("*?[")
 _MAX_NAMES_IN_ERROR = 20
@@ -39,7 +40,5 @@ def expand_contexts(kubeconfig: str | None, values: Sequence[str]) -> list[str]:
 def _match_glob(glob: str, names: Sequence[str]) -> list[str]:
     if matches := [name for name in names if fnmatchcase(name, glob)]:
         return matches
-    present = ", ".join(names[:_MAX_NAMES_IN_ERROR]) or "none"
-    if len(names) > _MAX_NAMES_IN_ERROR:
-        present += f" and {len(names) - _MAX_NAMES_IN_ERROR} more"
+    present = join_names(names, _MAX_NAMES_IN_ERROR) or "none"
     raise InputError(f"--context {glob!r} matches no context; the kubeconfig has {present}")

@@ -44,6 +44,7 @@ SEVERAL_CONTEXTS = {
     "explain",
     "failover",
     "recommend",
+    "status",
 }
 
 

@@ -70,15 +70,9 @@ def _show_intents(scale: "ServiceScale", now: datetime) -> None:
     for step in resolution.explain(compute_effective_intents(scale, now)):
         intent = step.intent
         count_after = "-" if step.after is None else step.after
-        expiry = _format_expiry(intent.expires_at, now)
+        expiry = times.format_expiry(intent.expires_at, now) if intent.expires_at else "-"
         rows.append([step.name, step.priority, describe_intent(intent), count_after, expiry, intent.reason or "-"])
     terminal.show_table(["INTENT", "PRIORITY", "WANTS", "COUNT AFTER", "EXPIRES", "REASON"], rows)
-
-
-def _format_expiry(expires_at: datetime | None, now: datetime) -> str:
-    if expires_at is None:
-        return "-"
-    return f"{times.format_time(expires_at, 'seconds')} (in {times.format_duration(expires_at - now)})"
 
 
 def _show_node(explanation: "NodeExplanation", output: terminal.OutputFormat | None) -> None:

@@ -1,0 +1,135 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from servicescale.api import times
+from servicescale.operations.status.model import ClusterObjects
+from servicescale.operations.status.summary import SummaryState, summarize
+from servicescale.runtime.election import CONTROLLER_LABEL
+from servicescale.runtime.resources import DEPLOYMENTS, LEASES, NODES, PODS, SERVICE_SCALES
+from tests.cli.builders import put_deployment, put_failover, put_scale
+
+BASE = {"deployment": {"replicas": 4}}
+
+
+def after(env, seconds):
+    return times.format_time(env.clock.now() + timedelta(seconds=seconds), "seconds")
+
+
+def put_lease(env, group):
+    metadata = {"namespace": "kube-system", "name": f"servicescale-{group}", "labels": {CONTROLLER_LABEL: group}}
+    spec = {"holderIdentity": "one", "renewTime": after(env, 0), "leaseDurationSeconds": 15}
+    env.server.put(LEASES, {"metadata": metadata, "spec": spec})
+
+
+def put_node(env, name, zone, ready, age=3600, changed=60):
+    labels = {"topology.kubernetes.io/zone": zone}
+    condition = {"type": "Ready", "status": ready, "lastTransitionTime": after(env, -changed)}
+    metadata = {"name": name, "labels": labels, "creationTimestamp": after(env, -age)}
+    env.server.put(NODES, {"metadata": metadata, "status": {"conditions": [condition]}})
+
+
+def put_pending_pod(env, name, age=0, spec=None, **status):
+    app = name.split("-")[0]
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-abc", "uid": "u", "controller": True}
+    metadata = {"namespace": "shop", "name": name, "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner]}
+    metadata["creationTimestamp"] = after(env, -age)
+    env.server.put(PODS, {"metadata": metadata, "spec": spec or {}, "status": {"phase": "Pending", **status}})
+
+
+def read_status(cli):
+    return json.loads(cli("status", "-ojson").stdout)
+
+
+def test_a_quiet_cluster_is_ok_only_while_its_controllers_run(cli, env):
+    viable = {"type": "Viable", "status": "True", "message": "it fits"}
+    put_failover(env, status={"phase": "Standby", "observedGeneration": 1, "conditions": [viable]})
+    put_scale(env, "pay", BASE)
+    put_node(env, "a1", "a", "True")
+    put_lease(env, "scale")
+    put_lease(env, "failover")
+    result = cli("status")
+    assert result.returncode == 0 and result.stdout.startswith("Nothing needs attention.\n")
+    env.advance(20)
+    document = read_status(cli)
+    assert document["state"] == "NeedsAttention"
+    assert [item["group"] for item in document["controllers"]] == ["scale", "failover"]
+
+
+def test_overrides_are_grouped_and_stay_text(cli, env):
+    frozen = {"replicas": 4, "priority": 1000, "reason": "[red]drained\x1b[2J", "expiresAt": after(env, 1800)}
+    others = {
+        "failover-east": {"minReplicas": 8},
+        "schedule-night": {"maxReplicas": 1},
+        "surge-node": {"minReplicas": 5},
+        "old": {"replicas": 1, "expiresAt": after(env, -1)},
+    }
+    put_scale(env, "pay", BASE | others | {"oncall": frozen})
+    put_scale(env, "web", BASE | {"oncall": frozen | {"replicas": 7}, "launch": {"minReplicas": 9}}, suspend=True)
+    overrides = read_status(cli)["overrides"]
+    assert [(item["subject"], len(item["services"])) for item in overrides] == [
+        ("Intent oncall", 2),
+        ("Intent launch", 1),
+        ("spec.suspend", 1),
+    ]
+    page = cli("status").stdout
+    assert "[red]drained\\x1b[2J" in page and "(in 30m)" in page and "never expires" in page
+    assert "shop/pay (exactly 4), shop/web (exactly 7)" in page
+
+
+def test_a_zone_is_lost_when_no_node_of_it_is_ready(cli, env):
+    put_node(env, "a1", "a", "Unknown")
+    put_node(env, "b1", "b", "False")
+    put_node(env, "b2", "b", "True")
+    put_node(env, "c1", "c", "False", age=30, changed=30)
+    put_node(env, "d1", "d", "False", age=600, changed=600)
+    assert [(item["subject"], item["reason"]) for item in read_status(cli)["zones"]] == [
+        ("Zone a", "ZoneLost"),
+        ("Zone b", "NodesNotReady"),
+        ("Zone d", "ZoneLost"),
+        ("New nodes", "NodesStarting"),
+    ]
+
+
+def test_waiting_pods_are_grouped_by_workload_with_their_cause(cli, env):
+    unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no cpu"}
+    put_pending_pod(env, "pay-1", conditions=[unschedulable])
+    put_pending_pod(env, "pay-2", conditions=[unschedulable])
+    pulling = {"state": {"waiting": {"reason": "ImagePullBackOff", "message": "no image"}}}
+    put_pending_pod(env, "web-1", spec={"nodeName": "a1"}, containerStatuses=[pulling])
+    put_pending_pod(env, "new-1", spec={"nodeName": "a1"})
+    put_deployment(env, "geo", 3)
+    refused = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "exceeded quota"}
+    env.server.edit(DEPLOYMENTS, "shop/geo", {"status": {"conditions": [refused]}})
+    assert [(item["subject"], item["pods"], item["notes"]) for item in read_status(cli)["waitingPods"]] == [
+        ("Deployment shop/geo", None, ["exceeded quota"]),
+        ("Deployment shop/pay", 2, ["no cpu"]),
+        ("Deployment shop/web", 1, ["no image"]),
+    ]
+
+
+def test_a_forbidden_kind_is_unknown_and_the_rest_is_still_shown(cli, env):
+    put_failover(env, active=True, status={"phase": "Active"})
+    env.server.fail(403, "nodes is forbidden", resource=NODES, times=None)
+    result = cli("status")
+    assert result.returncode == 1 and result.stdout.startswith("Unknown: ")
+    assert "? cannot list nodes: nodes is forbidden" in result.stdout and "! Failover east: Active" in result.stdout
+    document = read_status(cli)
+    assert (document["state"], document["zones"], document["overrides"]) == ("Unknown", None, [])
+
+
+@pytest.mark.parametrize("code", [0, 401, 403])
+def test_a_cluster_that_cannot_be_asked_has_an_error_and_no_result(cli, env, code):
+    env.server.fail(code, manager="west", times=None)
+    result = cli("status", "--context=east", "--context=west", "-ojson")
+    east, west = json.loads(result.stdout)["clusters"]
+    assert (result.returncode, east["result"]["state"], west["result"]) == (1, "OK", None)
+    assert west["error"] and "error: [west] " in result.stderr
+
+
+def test_what_is_unreadable_or_unread_is_never_ok(cli, env):
+    env.server.put(SERVICE_SCALES, {"metadata": {"namespace": "shop", "name": "bad"}, "spec": {}})
+    document = read_status(cli)
+    assert document["state"] == "Unknown" and "shop/bad" in document["errors"][0]["message"]
+    assert summarize(ClusterObjects({}), env.clock.now()).state is SummaryState.UNKNOWN
