@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from servicescale.api.conditions import WorkflowReport
-from servicescale.api.keys import Json
+from servicescale.api.keys import Json, Key
 from servicescale.api.meta import Meta
-from servicescale.api.model import Model, Replicas, Tier, Time, build_rules, extend_schema, model
+from servicescale.api.model import TIERS, Model, Replicas, Tier, Time, build_rules, extend_schema, model
 
 ADOPTED = "adopted"
 DEPLOYMENT = "deployment"
@@ -235,6 +235,11 @@ class ServiceScale(Model):
     metadata: Meta
     spec: ScaleSpec
     status: ScaleStatus = field(default_factory=ScaleStatus)
+
+    @property
+    def rank(self) -> tuple[int, Key]:
+        """Sorts the most critical tier first, and services with no tier last."""
+        return len(TIERS) if self.spec.tier is None else self.spec.tier, self.metadata.key
 
     @property
     def is_observed(self) -> bool:

@@ -5,7 +5,7 @@ user should hear while it runs goes to a `reporting.Reporter`. Any front end can
 
 - One service: `references` turns `deploy/web` into the ServiceScale that `governance` finds in charge. `intents` writes
   to that ServiceScale, `explain` says why it has its count, and `wait` follows it to an outcome.
-- Many services: `adoption`, `failover`, `status`, `doctor` and `recommend`.
+- Many services: `bulk_intents`, `adoption`, `failover`, `status`, `doctor` and `recommend`.
 - Nodes: `explain_node` and `catalog`.
 - With no cluster: `pack`, `importing` and `simulation`.
 - Shared: `objects` reads and polls, `leaders` notices a missing controller, `applied` tells what a manifest holds,

@@ -1,5 +1,6 @@
 """Setting and clearing one intent by hand."""
 
+import asyncio
 import getpass
 import re
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from servicescale.api.scale import (
     Intent,
     ServiceScale,
 )
-from servicescale.intents.resolution import Intents, get_priority, is_base, resolve
+from servicescale.intents.resolution import Intents, drop_expired, get_priority, is_base, resolve
 from servicescale.intents.writer import write_intents
 from servicescale.operations.durations import compute_expiry, parse_lifetime
 from servicescale.operations.explain import compute_effective_intents
@@ -103,27 +104,81 @@ class IntentChange(NamedTuple):
     warnings: list[str]
 
 
+class IntentBuilder:
+    """Turns one request into the intent for each service. All get the same reason and expiry."""
+
+    def __init__(self, api: Api, request: IntentRequest) -> None:
+        self._api = api
+        self._request = request
+        self._resources: dict[WorkloadKind, Resource] = {}
+        self._discovery_lock = asyncio.Lock()
+
+    @classmethod
+    async def create(cls, api: Api, request: IntentRequest) -> Self:
+        intent = request.intent
+        if request.freeze:
+            intent = replace(intent, reason=_sign_reason(intent.reason, await _read_username(api)))
+        if request.lifetime:
+            intent = replace(intent, expires_at=compute_expiry(times.now(), request.lifetime))
+        return cls(api, replace(request, intent=intent))
+
+    async def build(self, scale: ServiceScale) -> Intent:
+        """Raises UserError if the count to freeze cannot be read."""
+        if not self._request.freeze:
+            return self._request.intent
+        count = self._find_frozen_count(scale)
+        if count is None:
+            count = await self._read_current_replicas(scale)
+        return replace(self._request.intent, replicas=count)
+
+    def _find_frozen_count(self, scale: ServiceScale) -> int | None:
+        """A repeated freeze keeps its count, even while a higher priority or a foreign write has moved the workload."""
+        writer = self._request.writer
+        stored = drop_expired(scale.spec.intents, times.now()).get(writer)
+        if stored is None or is_base(writer) or stored.priority != self._request.intent.priority:
+            return None
+        return stored.replicas
+
+    async def _read_current_replicas(self, scale: ServiceScale) -> int:
+        """Read the workload itself: the ServiceScale's status may lag, and counts a rollout's extra pods."""
+        target = scale.spec.target_ref
+        try:
+            resource = await self._find_resource(WorkloadKind(target.api_version, target.kind))
+            raw = await self._api.get(resource, WorkloadRef.of_target(scale).key)
+            return ScalableWorkload.parse(resource, raw).replicas
+        except (ApiError, UnsupportedKindError, ValueError) as error:
+            is_forbidden = isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN
+            is_status_current = scale.is_observed and not scale.spec.suspend
+            if is_forbidden and is_status_current and scale.status.desired_replicas is not None:
+                return scale.status.desired_replicas
+            raise UserError(f"cannot read the count to freeze: {error}; give it with --replicas") from None
+
+    async def _find_resource(self, kind: WorkloadKind) -> Resource:
+        async with self._discovery_lock:
+            if kind not in self._resources:
+                self._resources[kind] = await find_resource(self._api, kind)
+        return self._resources[kind]
+
+
 async def set_intent(api: Api, service: Reference, namespace: str | None, request: IntentRequest) -> IntentChange:
-    scale = await _read_writable_scale(api, service, namespace, request.writer)
-    intent = request.intent
-    if request.freeze:
-        reason = _sign_reason(intent.reason, await _read_username(api))
-        intent = replace(intent, replicas=await _read_current_replicas(api, scale), reason=reason)
-    if request.lifetime:
-        intent = replace(intent, expires_at=compute_expiry(times.now(), request.lifetime))
+    scale = await read_service_scale(api, service, namespace)
+    check_writable(scale, request.writer)
+    builder = await IntentBuilder.create(api, request)
+    intent = await builder.build(scale)
     raw = await write_intents(api, scale.metadata, {request.writer: intent}, if_unchanged=False)
     written = ServiceScale.parse(raw)
     summary = f"set {request.writer}{intent}"
     if intent.expires_at:
         summary += f" until {times.format_time(intent.expires_at)}"
-    return IntentChange(written, summary, _find_warnings(written, request.writer, times.now()))
+    return IntentChange(written, summary, find_warnings(written, request.writer, times.now()))
 
 
 async def clear_intent(api: Api, service: Reference, namespace: str | None, writer: str) -> IntentChange:
-    scale = await _read_writable_scale(api, service, namespace, writer)
+    scale = await read_service_scale(api, service, namespace)
+    check_writable(scale, writer)
     raw = await write_intents(api, scale.metadata, {writer: None}, if_unchanged=False)
     written = ServiceScale.parse(raw)
-    warnings = _find_warnings(written, writer, times.now())
+    warnings = find_warnings(written, writer, times.now())
     if writer in scale.spec.intents:
         return IntentChange(written, f"cleared {writer}", warnings)
     present = ", ".join(scale.spec.intents) or "none"
@@ -151,7 +206,7 @@ def _allows(intent: Intent, count: int) -> bool:
     return not (is_below_floor or is_above_cap)
 
 
-def _find_warnings(scale: ServiceScale, writer: str, now: datetime) -> list[str]:
+def find_warnings(scale: ServiceScale, writer: str, now: datetime) -> list[str]:
     warnings = []
     if override := describe_override(writer, compute_effective_intents(scale, now)):
         warnings.append(override)
@@ -162,30 +217,13 @@ def _find_warnings(scale: ServiceScale, writer: str, now: datetime) -> list[str]
     return warnings
 
 
-async def _read_writable_scale(api: Api, service: Reference, namespace: str | None, writer: str) -> ServiceScale:
-    scale = await read_service_scale(api, service, namespace)
+def check_writable(scale: ServiceScale, writer: str) -> None:
     owner = scale.metadata.controller
     if writer == DEPLOYMENT and owner and owner.kind == SERVICE_DEPLOYMENTS.kind:
         raise UserError(
             f"ServiceDeployment {owner.name} writes that intent and would put it back;"
             f" use `kubectl scale servicedeployment/{owner.name} -n {scale.metadata.namespace} --replicas N`"
         )
-    return scale
-
-
-async def _read_current_replicas(api: Api, scale: ServiceScale) -> int:
-    """Read the workload itself: the ServiceScale's status may lag, and counts a rollout's extra pods."""
-    target = scale.spec.target_ref
-    try:
-        resource = await find_resource(api, WorkloadKind(target.api_version, target.kind))
-        raw = await api.get(resource, WorkloadRef.of_target(scale).key)
-        return ScalableWorkload.parse(resource, raw).replicas
-    except (ApiError, UnsupportedKindError, ValueError) as error:
-        is_forbidden = isinstance(error, ApiError) and error.status == HTTPStatus.FORBIDDEN
-        is_status_current = scale.is_observed and not scale.spec.suspend
-        if is_forbidden and is_status_current and scale.status.desired_replicas is not None:
-            return scale.status.desired_replicas
-        raise UserError(f"cannot read the count to freeze: {error}; give it with --replicas") from None
 
 
 def _sign_reason(reason: str | None, username: str) -> str:

@@ -43,6 +43,7 @@ SEVERAL_CONTEXTS = {
     "doctor",
     "explain",
     "failover",
+    "intent",
     "recommend",
     "status",
 }

@@ -5,7 +5,6 @@ from datetime import datetime
 
 from servicescale.api.conditions import CONTESTED, STALLED, Condition
 from servicescale.api.keys import Json
-from servicescale.api.model import TIERS
 from servicescale.api.scale import ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.operations.leaders import find_led_groups
@@ -47,10 +46,7 @@ def _find_problem(scale: ServiceScale) -> Condition | None:
 
 
 def _find_stuck_services(objects: ClusterObjects, _: datetime) -> Iterator[StatusItem]:
-    def rank(scale: ServiceScale) -> tuple[int, str]:
-        return len(TIERS) if scale.spec.tier is None else scale.spec.tier, str(scale.metadata.key)
-
-    for scale in sorted(objects.get(SCALES), key=rank):
+    for scale in sorted(objects.get(SCALES), key=lambda scale: scale.rank):
         if problem := _find_problem(scale):
             key = scale.metadata.key
             yield StatusItem(
