@@ -7,7 +7,8 @@ from servicescale.api import times
 from servicescale.operations.status.model import ClusterObjects
 from servicescale.operations.status.summary import SummaryState, summarize
 from servicescale.runtime.election import CONTROLLER_LABEL
-from servicescale.runtime.resources import DEPLOYMENTS, LEASES, NODES, PODS, SERVICE_SCALES
+from servicescale.runtime.resources import DEPLOYMENTS, HPAS, LEASES, NODES, PODS, SERVICE_SCALES
+from tests.builders import hpa, metric
 from tests.cli.builders import put_deployment, put_failover, put_scale
 
 BASE = {"deployment": {"replicas": 4}}
@@ -76,6 +77,16 @@ def test_overrides_are_grouped_and_stay_text(cli, env):
     page = cli("status").stdout
     assert "[red]drained\\x1b[2J" in page and "(in 30m)" in page and "never expires" in page
     assert "shop/pay (exactly 4), shop/web (exactly 7)" in page
+
+
+def test_an_hpa_at_its_maximum_is_shown_with_what_it_would_ask_for(cli, env):
+    busy = metric("Resource", "averageUtilization", 50, 100)
+    put_scale(env, "web", BASE, status={"readyReplicas": 10})
+    env.server.put(HPAS, hpa(10, busy))
+    env.server.put(HPAS, hpa(10, busy, name="calm", desired=9))
+    env.server.put(HPAS, hpa(3, name="ungoverned", kind="Deployment"))
+    listed = [(item["name"], item["wantedReplicas"]) for item in read_status(cli)["autoscalers"]]
+    assert listed == [("ungoverned", None), ("web", 20)]
 
 
 def test_a_zone_is_lost_when_no_node_of_it_is_ready(cli, env):

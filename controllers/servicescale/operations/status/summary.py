@@ -7,13 +7,14 @@ from enum import StrEnum
 
 from servicescale.api.keys import Json
 from servicescale.api.wording import join_names
-from servicescale.operations.status import failovers, health, overrides, pods, zones
+from servicescale.operations.status import autoscalers, failovers, health, overrides, pods, zones
 from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
 
 SECTIONS = (
     health.CONTROLLERS_SECTION,
     failovers.SECTION,
     overrides.SECTION,
+    autoscalers.SECTION,
     zones.SECTION,
     pods.SECTION,
     health.SERVICES_SECTION,
