@@ -9,6 +9,7 @@ import typer
 from servicescale.api.errors import UserError
 from servicescale.cli.commands import (
     adoption,
+    capacity,
     catalog,
     crds,
     doctor,
@@ -43,6 +44,7 @@ app.command()(status.status)
 app.command()(explain.explain)
 app.command()(wait.wait)
 app.add_typer(failover.app, name="failover")
+app.command()(capacity.capacity)
 app.command()(recommend.recommend)
 app.command()(doctor.doctor)
 app.command()(run.run)

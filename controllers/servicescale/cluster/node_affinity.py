@@ -1,12 +1,12 @@
-"""Whether a pod's selectors, affinity, volumes and tolerations admit a live node, whatever room the node has."""
+"""Whether a pod's selectors, affinity, volumes and tolerations admit a node, whatever room the node has."""
 
-from nodepack import Pod
+from nodepack import Node, Pod
 from nodepack.pods import find_untolerated_taint
 from nodepack.requirements import NODE_NAME, matches
 from servicescale.cluster.state.node import StateNode
 
 
-def can_run_on(pod: Pod, node: StateNode) -> bool:
+def can_run_on(pod: Pod, node: StateNode | Node) -> bool:
     labels = {**node.labels, NODE_NAME: node.name}
     if not matches(pod.node_selector, labels):
         return False

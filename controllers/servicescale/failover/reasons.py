@@ -37,11 +37,13 @@ class PlanIssueKind(StrEnum):
     NO_TIER = "NoTier"
     NOTHING_RAISED = "NothingRaised"
     ESTIMATE = "Estimate"
+    ZONE_SPREAD = "ZoneSpread"
+    UNKNOWN_ZONE = "UnknownZone"
 
     @property
     def is_unknown(self) -> bool:
         """Whether this is a gap in what the planner knows, and so no evidence that pods will not fit."""
-        return self in (self.UNKNOWN_SIZE, self.NO_BASE, self.NOT_MODELLED, self.UNREADABLE_OBJECT)
+        return self in (self.UNKNOWN_SIZE, self.NO_BASE, self.NOT_MODELLED, self.UNREADABLE_OBJECT, self.UNKNOWN_ZONE)
 
 
 class IntentReason(Enum):

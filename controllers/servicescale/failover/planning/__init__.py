@@ -8,5 +8,8 @@ which `issues` adds what stands in the way besides room, with `quotas` and `quot
 `refusals` takes out of the demand the pods that cannot be created, `lost_nodes` the room of nodes that are not ready,
 and `causes` says why a service waits.
 
+`assumptions` judges the same input without a zone, where `zone_spread` finds the pods that a spread would keep waiting.
+`totals` gives a plan, and a cluster, in cores and memory.
+
 `planner` is the entry point for the capacity controller, and `oneshot` the one for commands.
 """

@@ -79,6 +79,7 @@ class FailoverDemand:
         self.snapshot = snapshot
         lost = lost_nodes.find_lost_nodes(capacity.cluster, capacity.unready_nodes)
         self.capacity = replace(capacity, cluster=lost_nodes.remove_room(capacity.cluster, lost))
+        self.lost_nodes = lost
         self.now = now
         self.governing = find_governing_scales(drop_expired_intents(scale, now) for scale in snapshot.scales)
         """The ServiceScales that count, with the intents that are in force."""

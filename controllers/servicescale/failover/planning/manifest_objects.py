@@ -34,11 +34,22 @@ _AUTOSCALER_MINIMUMS = ((resources.HPAS, "minReplicas"), (SCALED_OBJECTS, "minRe
 
 def find_failover(manifests: Sequence[Manifest], name: str) -> Failover:
     """Return the Failover of this name, and refuse one that the API server would."""
-    by_name = {_read_key(manifest).name: manifest for manifest in select_kind(manifests, resources.FAILOVERS)}
+    by_name = _index_failovers(manifests)
     if name not in by_name:
         others = f", only {', '.join(by_name)}" if by_name else ""
         raise InputError(f"the manifests hold no Failover {name}{others}")
-    manifest = by_name[name]
+    return _parse_failover(by_name[name])
+
+
+def list_failovers(manifests: Sequence[Manifest]) -> list[Failover]:
+    return [_parse_failover(manifest) for manifest in _index_failovers(manifests).values()]
+
+
+def _index_failovers(manifests: Sequence[Manifest]) -> dict[str, Manifest]:
+    return {_read_key(manifest).name: manifest for manifest in select_kind(manifests, resources.FAILOVERS)}
+
+
+def _parse_failover(manifest: Manifest) -> Failover:
     failover = _parse_model(manifest, Failover)
     rules_per_tier: Counter[int] = Counter()
     for scale_up in failover.spec.scale_up:

@@ -8,10 +8,11 @@ from servicescale.api.failover import Capacity, Failover, FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
 from servicescale.failover.planning import restore, viability
+from servicescale.failover.planning.assumptions import assess_under, get_assumptions
 from servicescale.failover.planning.causes import find_wait_causes
 from servicescale.failover.planning.demand import FailoverDemand, PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
-from servicescale.failover.planning.snapshot import CapacitySnapshot
+from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.results import PlannerResult, Viability, WaitCause
 from servicescale.failover.services import ServiceSnapshot
@@ -45,9 +46,12 @@ class ShedDecision:
 def plan_standby(
     failover: Failover, services: ServiceSnapshot, capacity: CapacitySnapshot, now: datetime
 ) -> PlannerResult:
-    report = viability.assess_viability(FailoverDemand(failover, services, capacity, now))
-    plan = report.summarize(now)
-    return PlannerResult(plan=plan, viability=_describe_fit(plan) if plan.viable else _describe_blockers(report))
+    assumed = assess_under(PlanInput(failover, services, capacity), get_assumptions(failover), now)
+    plan = assumed.report.summarize(now)
+    verdict = _describe_fit(plan) if plan.viable else _describe_blockers(assumed.report)
+    if assumed.lost_zone:
+        verdict = verdict._replace(message=f"without zone {assumed.lost_zone}, {verdict.message}")
+    return PlannerResult(plan=plan, viability=verdict)
 
 
 def assess_active(

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from servicescale.failover.planning.demand import FailoverDemand, PlannedService
 from servicescale.failover.planning.issues import PlanIssue, find_issues
 from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.size_limit import check_size
+from servicescale.failover.planning.zone_spread import check_zone_spreads
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.workloads.refs import WorkloadRef
 
@@ -118,9 +119,14 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     for pool in sorted(used_pools.intersection(demand.capacity.estimated_pools)):
         message = "Karpenter publishes no offerings, so these types and prices are a guess"
         issues.append(PlanIssue(PlanIssueKind.ESTIMATE, pool, message))
-    issues.sort(key=_rank_issue)
+    issues += check_zone_spreads(demand)
     unplaced = sum(entry.count for entry in purchase.unschedulable)
-    return ViabilityReport(demand.services, after, purchase.new_nodes, unplaced, issues)
+    return ViabilityReport(demand.services, after, purchase.new_nodes, unplaced, sort_issues(issues))
+
+
+def sort_issues(issues: Iterable[PlanIssue]) -> list[PlanIssue]:
+    """Put the issue that decides the verdict first."""
+    return sorted(issues, key=_rank_issue)
 
 
 def _check_doubtful_sheds(demand: FailoverDemand) -> list[PlanIssue]:

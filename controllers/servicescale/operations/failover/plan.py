@@ -10,9 +10,11 @@ from servicescale.api.failover import Failover
 from servicescale.api.keys import Json
 from servicescale.catalog.builtin import load_builtin_catalog
 from servicescale.failover.planning import oneshot
+from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.manifest_objects import find_failover
 from servicescale.failover.planning.viability import ViabilityReport
 from servicescale.manifests.reader import read_manifests
+from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest, build_planned_failover
 from servicescale.operations.pack import BUILTIN_CATALOG_NOTICE, dump_new_node
 from servicescale.operations.reporting import Reporter
@@ -27,16 +29,22 @@ class ComputedPlan(NamedTuple):
 
 
 def plan_from_files(
-    files: Sequence[str], name: str, request: IncidentRequest, catalog: Sequence[InstanceType], reporter: Reporter
+    files: Sequence[str],
+    name: str,
+    request: IncidentRequest,
+    assumed: AssumptionFlags,
+    catalog: Sequence[InstanceType],
+    reporter: Reporter,
 ) -> ComputedPlan:
     manifests = read_manifests(files)
-    failover = build_planned_failover(find_failover(manifests, name), request, times.now())
+    failover = assumed.apply(find_failover(manifests, name), times.now())
+    failover = build_planned_failover(failover, request, times.now())
     plan = oneshot.plan_from_manifests(manifests, failover, catalog or load_builtin_catalog(), times.now())
     for note in plan.notes:
         reporter.warn(note)
     if plan.has_pools and not catalog:
         reporter.info(BUILTIN_CATALOG_NOTICE)
-    return ComputedPlan(failover, _dump_plan(plan))
+    return ComputedPlan(failover, dump_plan(plan))
 
 
 async def plan_from_cluster(
@@ -45,22 +53,35 @@ async def plan_from_cluster(
     plan = await oneshot.plan_from_cluster(api, failover, catalog)
     for note in plan.notes:
         reporter.warn(note)
-    return ComputedPlan(failover, _dump_plan(plan))
+    return ComputedPlan(failover, dump_plan(plan))
 
 
-def _dump_plan(plan: oneshot.OneShotPlan) -> Json:
+def dump_plan(plan: oneshot.OneShotPlan) -> Json:
     services = _dump_services(plan.report)
-    issues = [
-        {"kind": str(issue.kind), "subject": issue.subject, "message": issue.message, "blocking": issue.is_blocking}
-        for issue in plan.report.issues
-    ]
     return plan.summary.dump() | {
         "tiers": _sum_by_tier(services),
         "services": services,
         "nodes": [dump_new_node(node) for node in plan.report.new_nodes],
-        "obstacles": issues,
+        "obstacles": dump_issues(plan.report.issues),
+        "assumptions": plan.assumptions.dump(),
+        "lostZone": plan.lost_zone,
+        "zones": [{"zone": zone, "verdict": str(verdict)} for zone, verdict in plan.verdicts_by_zone.items()],
+        "resources": {
+            "needed": plan.totals.needed.dump(),
+            "shed": plan.totals.shed.dump(),
+            "launched": plan.totals.launched.dump(),
+            "headroom": plan.totals.headroom.dump(),
+        },
+        "notGoverned": plan.totals.ungoverned.dump(),
         "solveSeconds": round(plan.solve_seconds, 4),
     }
+
+
+def dump_issues(issues: Sequence[PlanIssue]) -> list[Json]:
+    return [
+        {"kind": str(issue.kind), "subject": issue.subject, "message": issue.message, "blocking": issue.is_blocking}
+        for issue in issues
+    ]
 
 
 def _dump_services(report: ViabilityReport) -> list[Json]:

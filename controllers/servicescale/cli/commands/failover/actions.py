@@ -17,6 +17,7 @@ from servicescale.cli.commands.failover import plan_view, status_view
 from servicescale.cli.support import clusters, terminal
 from servicescale.cli.support.terminal import OutputFormat
 from servicescale.operations.failover import activation, preview, progress
+from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest, build_planned_failover
 from servicescale.operations.objects import drop_managed_fields
 from servicescale.runtime.client import Api
@@ -39,9 +40,14 @@ class WaitOptions:
 
 
 async def plan(
-    api: Api, name: str, request: IncidentRequest, catalog: Sequence["InstanceType"], output: OutputFormat | None
+    api: Api,
+    name: str,
+    request: IncidentRequest,
+    assumed: AssumptionFlags,
+    catalog: Sequence["InstanceType"],
+    output: OutputFormat | None,
 ) -> None:
-    failover = Failover.parse(await progress.read_failover(api, name))
+    failover = assumed.apply(Failover.parse(await progress.read_failover(api, name)), times.now())
     computed = await _compute_plan(api, build_planned_failover(failover, request, times.now()), catalog)
     plan_view.report_plan(computed.failover, computed.document, output)
 
@@ -116,6 +122,8 @@ async def _compute_plan(api: Api, failover: Failover, catalog: Sequence["Instanc
 
 async def _try_plan(api: Api, failover: Failover) -> "ComputedPlan | None":
     """A failover must be able to start on a day when little else works, so any failure is only a warning."""
+    # The preview is of what is about to happen, and not of the worse day that the standing verdict assumes.
+    failover = replace(failover, spec=replace(failover.spec, viability=None))
     try:
         async with asyncio.timeout(_MAX_PREVIEW_SECONDS):
             return await _compute_plan(api, failover, ())

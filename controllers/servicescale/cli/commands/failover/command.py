@@ -27,6 +27,12 @@ DrillNamespacesOption = Annotated[
 ExemptOption = Annotated[
     list[str] | None, typer.Option(metavar="NS/SERVICE", help="Leave this service alone. Can be repeated.")
 ]
+WithoutZoneOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ZONE|any|none", help="Take this zone, or each in turn, as lost. By default spec.viability's."
+    ),
+]
 
 
 @app.command()
@@ -43,6 +49,7 @@ def plan(
     ] = None,
     percent: PercentOption = None,
     exempt: ExemptOption = None,
+    without_zone: WithoutZoneOption = None,
     drill: Annotated[bool, typer.Option("--drill", help="Plan a drill, which sheds in full.")] = False,
     namespaces: DrillNamespacesOption = None,
     output: flags.OutputOption = None,
@@ -55,6 +62,7 @@ def plan(
     """
     from servicescale.catalog.file import read_catalog
     from servicescale.cli.commands.failover import plan_view
+    from servicescale.operations.failover.assumptions import AssumptionFlags
     from servicescale.operations.failover.incident import IncidentRequest
     from servicescale.operations.failover.plan import plan_from_files
 
@@ -63,18 +71,19 @@ def plan(
     # Without --drill, -n is ignored, since an alias may give that flag to every command.
     drill_namespaces = namespaces if drill else None
     request = IncidentRequest.parse(percent or (), exempt or (), drill=drill, namespaces=drill_namespaces or ())
+    assumed = AssumptionFlags(without_zone=without_zone)
     instance_types = () if catalog is None else read_catalog(catalog)
     if not files:
         from servicescale.cli.commands.failover import actions
 
         run_on_clusters(
-            kubeconfig, context, lambda api: actions.plan(api, name, request, instance_types, output), output
+            kubeconfig, context, lambda api: actions.plan(api, name, request, assumed, instance_types, output), output
         )
         return
     # A dump of a cluster is millions of objects with no cycles. Collecting garbage would take a third of the time.
     gc.disable()
     try:
-        computed = plan_from_files(files, name, request, instance_types, terminal.REPORTER)
+        computed = plan_from_files(files, name, request, assumed, instance_types, terminal.REPORTER)
     finally:
         gc.enable()
     plan_view.report_plan(computed.failover, computed.document, output)

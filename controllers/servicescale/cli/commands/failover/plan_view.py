@@ -10,7 +10,7 @@ from servicescale.api.errors import UserError
 from servicescale.api.failover import Failover, Verdict
 from servicescale.api.keys import Json, Key
 from servicescale.api.wording import pluralize
-from servicescale.cli.support import clusters, terminal
+from servicescale.cli.support import amounts, clusters, terminal
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.operations.failover.preview import ServiceChange
 from servicescale.operations.failover.progress import describe_incident, summarize_plan
@@ -31,11 +31,11 @@ def report_plan(failover: Failover, plan: Json, output: terminal.OutputFormat | 
         clusters.emit(plan, output)
     else:
         terminal.show(_describe_verdict(name, plan))
-        for line in describe_incident(failover):
+        for line in [*describe_incident(failover), *_describe_lost_zone(plan)]:
             terminal.show(line)
         _show_tiers(plan["tiers"], plan["services"])
         _show_nodes(plan["nodes"])
-        for line in _describe_issues(plan["obstacles"]):
+        for line in [*_describe_resources(plan), *describe_issues(plan["obstacles"])]:
             terminal.show(line)
     if not plan["viable"]:
         blocker = plan["obstacles"][0]
@@ -45,6 +45,23 @@ def report_plan(failover: Failover, plan: Json, output: terminal.OutputFormat | 
 
 def _describe_verdict(name: str, plan: Json) -> str:
     return f"Failover {name} {_VERDICT_PHRASES[plan['verdict']]}. {summarize_plan(plan)}"
+
+
+def _describe_lost_zone(plan: Json) -> Iterator[str]:
+    if len(plan["zones"]) > 1:
+        verdicts = ", ".join(f"{zone['zone']} {zone['verdict']}" for zone in plan["zones"])
+        yield f"Without zone: {plan['lostZone']}, the worst of {verdicts}"
+    elif plan["lostZone"]:
+        yield f"Without zone: {plan['lostZone']}"
+
+
+def _describe_resources(plan: Json) -> Iterator[str]:
+    resources = plan["resources"]
+    needed = amounts.describe_amount(resources["needed"])
+    yield f"The raised tiers need {needed} more, and the shed frees {amounts.describe_amount(resources['shed'])}."
+    yield f"Headroom after the deepest shed: {amounts.describe_amount(resources['headroom'])}."
+    if plan["notGoverned"]["workloads"]:
+        yield amounts.describe_ungoverned(plan["notGoverned"])
 
 
 def _label_issue(issue: Json) -> str:
@@ -79,7 +96,7 @@ def _show_nodes(nodes: Sequence[Json]) -> None:
         terminal.show_table(["POOL", "TYPE", "ZONE", "CAPACITY", "NODES", "$/HOUR"], rows)
 
 
-def _describe_issues(issues: Sequence[Json]) -> Iterator[str]:
+def describe_issues(issues: Sequence[Json]) -> Iterator[str]:
     counts: Counter[str] = Counter()
     for issue in issues:
         counts[issue["kind"]] += 1
@@ -96,7 +113,7 @@ def show_planned_preview(failover: Failover, plan: Json, console: Console) -> No
         key = Key(*service["service"].split("/", 1))
         changes.append(ServiceChange(service["tier"], service["action"], key, service["before"], service["after"]))
     _show_changes(failover, changes, console)
-    for line in [_describe_verdict(failover.metadata.name, plan), *_describe_issues(plan["obstacles"])]:
+    for line in [_describe_verdict(failover.metadata.name, plan), *describe_issues(plan["obstacles"])]:
         console.print(terminal.format_line(line))
 
 
