@@ -38,6 +38,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Hold
+      type: string
+      jsonPath: .status.hold.cause
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -250,6 +254,45 @@ spec:
                     default: 1m
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                  manual:
+                    description: When true, each step, the first too, waits for `servicescale failover step`.
+                    type: boolean
+                  gates:
+                    description: Queries for the controller's --prometheus-url. One that fails, is empty or cannot be asked
+                      holds the failback. One that fails during a drill ends the drill.
+                    type: array
+                    items:
+                      description: A Prometheus query whose result must be within bounds.
+                      type: object
+                      properties:
+                        name:
+                          description: Names the gate in the status and in reports.
+                          type: string
+                          maxLength: 63
+                          minLength: 1
+                        query:
+                          description: PromQL that gives a scalar or an instant vector. Every series must be within the bounds.
+                          type: string
+                          maxLength: 2048
+                          minLength: 1
+                        min:
+                          description: The lowest value that passes.
+                          type: number
+                        max:
+                          description: The highest value that passes.
+                          type: number
+                      required:
+                      - name
+                      - query
+                      x-kubernetes-validations:
+                      - message: a gate needs min or max
+                        rule: has(self.min) || has(self.max)
+                      - message: a gate's min must not be above its max
+                        rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
+                    maxItems: 10
+                    x-kubernetes-validations:
+                    - message: each gate needs a name of its own
+                      rule: self.all(gate, self.exists_one(other, other.name == gate.name))
                 default: {}
               progressDeadlineSeconds:
                 description: How long a service may take to get there before it is listed in status.blocked and no longer
@@ -276,6 +319,31 @@ spec:
                     type: string
                     maxLength: 63
                     minLength: 1
+              objectives:
+                description: What a run must achieve to pass. They change nothing about how it is carried out.
+                type: array
+                items:
+                  description: How soon some raised tiers must be ready.
+                  type: object
+                  properties:
+                    tiers:
+                      description: The tiers.
+                      type: array
+                      items:
+                        type: integer
+                        maximum: 5
+                        minimum: 0
+                      maxItems: 6
+                      minItems: 1
+                    readyWithin:
+                      description: The time from the start until every raised service of these tiers has all of its pods ready.
+                      type: string
+                      maxLength: 32
+                      pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
+                  required:
+                  - tiers
+                  - readyWithin
+                maxItems: 12
               active:
                 description: True engages the failover. Set it at run time and never in Git, where self-heal would undo it
                   in mid-outage.
@@ -332,6 +400,98 @@ spec:
                     type: string
                     format: date-time
                     pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                  start:
+                    description: Who last ran `failover start`, and why.
+                    type: object
+                    properties:
+                      by:
+                        description: Who asked.
+                        type: string
+                        maxLength: 256
+                      reason:
+                        description: Why, for people.
+                        type: string
+                        maxLength: 512
+                      time:
+                        description: When.
+                        type: string
+                        format: date-time
+                        pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                  hold:
+                    description: While this is present, the failback takes no step, not even the first.
+                    type: object
+                    properties:
+                      by:
+                        description: Who asked.
+                        type: string
+                        maxLength: 256
+                      reason:
+                        description: Why, for people.
+                        type: string
+                        maxLength: 512
+                      time:
+                        description: When.
+                        type: string
+                        format: date-time
+                        pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                  resume:
+                    description: Who last lifted a hold, and why. It is only for the record.
+                    type: object
+                    properties:
+                      by:
+                        description: Who asked.
+                        type: string
+                        maxLength: 256
+                      reason:
+                        description: Why, for people.
+                        type: string
+                        maxLength: 512
+                      time:
+                        description: When.
+                        type: string
+                        format: date-time
+                        pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                  step:
+                    description: Written by `failover step`.
+                    type: object
+                    properties:
+                      toPercent:
+                        description: How far the failback may go, as in status.failback.floorPercent.
+                        type: integer
+                        maximum: 100
+                        minimum: 1
+                      activation:
+                        description: The status.activations that this is for, so that it does not apply to a later failback.
+                        type: integer
+                        minimum: 0
+                      skipGates:
+                        description: When true, the gates do not hold this step.
+                        type: boolean
+                      request:
+                        description: Who asked for the step, and why.
+                        type: object
+                        properties:
+                          by:
+                            description: Who asked.
+                            type: string
+                            maxLength: 256
+                          reason:
+                            description: Why, for people.
+                            type: string
+                            maxLength: 512
+                          time:
+                            description: When.
+                            type: string
+                            format: date-time
+                            pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
+                    required:
+                    - toPercent
+                    - activation
+                  abortReason:
+                    description: Set by the controller when a failing gate ends a drill. The failback then takes a single
+                      step.
+                    type: string
+                    maxLength: 512
             x-kubernetes-validations:
             - message: a tier may be in the tiers of only one rule of scaleUp and shed
               rule: '[0, 1, 2, 3, 4, 5].all(tier, (has(self.scaleUp) ? size(self.scaleUp.filter(rule, tier in rule.tiers))
@@ -484,6 +644,163 @@ spec:
                 - floorPercent
                 - capPercent
                 - stepTime
+              hold:
+                description: What keeps the failback from moving. A person's hold is shown before the failback too.
+                type: object
+                properties:
+                  cause:
+                    description: Requested by a person, Manual while a step is awaited, or Gate.
+                    type: string
+                    enum:
+                    - Requested
+                    - Manual
+                    - Gate
+                  message:
+                    description: The cause in a sentence, with who and why.
+                    type: string
+                  by:
+                    description: Who set the hold.
+                    type: string
+                  reason:
+                    description: Why, in that person's words.
+                    type: string
+                  since:
+                    description: When it began.
+                    type: string
+                    format: date-time
+                required:
+                - cause
+                - message
+                - since
+              gates:
+                description: The latest answer to each gate.
+                type: array
+                items:
+                  description: The latest answer to one gate's query.
+                  type: object
+                  properties:
+                    name:
+                      description: The gate.
+                      type: string
+                    state:
+                      description: Passing, Failing, or Unknown if the result is empty or not a number, or Prometheus cannot
+                        be asked.
+                      type: string
+                      enum:
+                      - Passing
+                      - Failing
+                      - Unknown
+                    message:
+                      description: Why it does not pass.
+                      type: string
+                    value:
+                      description: The value nearest to a bound, or furthest beyond one. In Standby, a gate that passes has
+                        none.
+                      type: number
+                  required:
+                  - name
+                  - state
+              run:
+                description: 'The latest run: who started it and why, and its objectives. It is kept until the next.'
+                type: object
+                properties:
+                  startedAt:
+                    description: When it began. The objectives count from here.
+                    type: string
+                    format: date-time
+                  drill:
+                    description: Whether it is a drill.
+                    type: boolean
+                  startedBy:
+                    description: Who ran `failover start`.
+                    type: string
+                  reason:
+                    description: Why, in that person's words.
+                    type: string
+                  namespaces:
+                    description: The namespaces that it was limited to, if it was.
+                    type: array
+                    items:
+                      type: string
+                  plan:
+                    description: What status.plan was just before.
+                    type: object
+                    properties:
+                      viable:
+                        description: Whether every pod of the raised tiers would find a node. True only if the verdict is
+                          Viable.
+                        type: boolean
+                      verdict:
+                        description: Viable, NotViable, or Unknown if that depends on something that cannot be read or is
+                          not modelled.
+                        type: string
+                        enum:
+                        - Viable
+                        - NotViable
+                        - Unknown
+                      raisedReplicas:
+                        description: The pods that the raised tiers would gain.
+                        type: integer
+                      shedReplicas:
+                        description: The pods that would be shed.
+                        type: integer
+                      unplacedReplicas:
+                        description: The pods of the raised tiers that might find no node.
+                        type: integer
+                      nodesToLaunch:
+                        description: The nodes that would be launched for what shedding cannot free.
+                        type: integer
+                      extraCostPerHour:
+                        description: The price of those nodes.
+                        type: number
+                      checkedAt:
+                        description: When this was worked out. While the figures stay the same, it moves only every ten minutes.
+                        type: string
+                        format: date-time
+                    required:
+                    - viable
+                    - checkedAt
+                  objectives:
+                    description: The objectives as they were when it began, and whether each is met.
+                    type: array
+                    items:
+                      description: How a run has done against one objective.
+                      type: object
+                      properties:
+                        tiers:
+                          description: The objective's tiers.
+                          type: array
+                          items:
+                            type: integer
+                        readyWithin:
+                          description: The time that it allows.
+                          type: string
+                        state:
+                          description: Pending, Met, Missed, or NotMeasured if no service of these tiers was raised.
+                          type: string
+                          enum:
+                          - Pending
+                          - Met
+                          - Missed
+                          - NotMeasured
+                        readyAfterSeconds:
+                          description: The time from the start until every raised service of these tiers was first ready.
+                          type: number
+                        message:
+                          description: The outcome in a sentence.
+                          type: string
+                      required:
+                      - tiers
+                      - readyWithin
+                  abortReason:
+                    description: The failing gate that ended the drill.
+                    type: string
+                  endedAt:
+                    description: When the Failover was back in Standby.
+                    type: string
+                    format: date-time
+                required:
+                - startedAt
               plan:
                 description: What engaging it would take. The condition Viable names what stands in the way.
                 type: object

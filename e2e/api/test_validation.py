@@ -15,6 +15,8 @@ def failover(name="east", **spec):
     return manifests.manifest("servicescale.io/v1alpha1", "Failover", name, spec)
 
 
+GATE = {"name": "errors", "query": "up"}
+
 REFUSED = {
     "negative": (scale({"replicas": -1}), "spec.intents.oncall.replicas"),
     "huge": (scale({"minReplicas": 2**31}), "spec.intents.oncall.minReplicas"),
@@ -47,6 +49,11 @@ REFUSED = {
     "long name": (failover("a" * 55), "metadata.name must be at most 54"),
     "interval": (failover(failback={"interval": "soon"}), "spec.failback.interval"),
     "step": (failover(failback={"stepPercent": 0}), "spec.failback.stepPercent"),
+    "gate without a bound": (failover(failback={"gates": [GATE]}), "a gate needs min or max"),
+    "gate's bounds": (failover(failback={"gates": [GATE | {"min": 1, "max": 0.5}]}), "min must not be above its max"),
+    "gate twice": (failover(failback={"gates": [GATE | {"max": 1}] * 2}), "each gate needs a name of its own"),
+    "empty query": (failover(failback={"gates": [GATE | {"query": "", "max": 1}]}), "spec.failback.gates[0].query"),
+    "objective": (failover(objectives=[{"tiers": [0], "readyWithin": "soon"}]), "spec.objectives[0].readyWithin"),
     "incident's tier": (failover(incident={"percent": {"9": 300}}), "spec.incident.percent"),
     "exempt": (failover(incident={"exempt": ["geo"]}), "spec.incident.exempt[0]"),
     "selector": (failover(selector={"matchExpressions": [{"key": "a", "operator": "In"}]}), "spec.selector"),

@@ -16,7 +16,7 @@ data:
     end
     local ready = conditions.Ready
     -- Someone has asked for each of these, so none is a fault.
-    local is_paused = {Suspended = true, Observing = true, HeldAtZero = true}
+    local is_paused = {Suspended = true, Observing = true, HeldAtZero = true, Held = true}
 
     local health = "Progressing"
     if ready.status == "True" then
@@ -29,6 +29,7 @@ data:
     return {status = health, message = ready.message}
   resource.customizations.health.servicescale.io_ServiceDeployment: *check
   resource.customizations.health.servicescale.io_Failover: *check
+  resource.customizations.health.servicescale.io_FailoverRun: *check
   resource.customizations.health.servicescale.io_VerticalScale: *check
   resource.customizations.health.servicescale.io_NodePool: *check
   resource.customizations.health.servicescale.io_NodeClass: *check

@@ -7,11 +7,13 @@ import yaml
 
 from servicescale.api.crds import build_crds
 from servicescale.api.deployment import HELD_AT_ZERO
+from servicescale.api.failover import HELD
 from servicescale.api.scale_reasons import ScaleReason
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "argocd" / "health-checks.yaml"
 # Only the controllers make these, so no Application holds one.
 GENERATED_KINDS = ("NodeClaim", "VerticalScaleCheckpoint")
+PAUSED_REASONS = {ScaleReason.SUSPENDED, ScaleReason.OBSERVING, HELD_AT_ZERO, HELD}
 
 
 def test_each_kind_that_git_can_hold_has_a_check_of_fields_that_it_has():
@@ -23,5 +25,5 @@ def test_each_kind_that_git_can_hold_has_a_check_of_fields_that_it_has():
         script = checks.pop(f"resource.customizations.health.{spec['group']}_{spec['names']['kind']}")
         status = spec["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
         assert set(re.findall(r"\bstatus\.(\w+)", script)) <= {*status["properties"], "workflowStatus"}
-        assert set(re.findall(r"(\w+) = true", script)) == {ScaleReason.SUSPENDED, ScaleReason.OBSERVING, HELD_AT_ZERO}
+        assert set(re.findall(r"(\w+) = true", script)) == PAUSED_REASONS
     assert checks == {}

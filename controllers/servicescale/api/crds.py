@@ -7,6 +7,7 @@ import yaml
 
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.failover import Failover
+from servicescale.api.failover_run import FailoverRun
 from servicescale.api.keys import Json
 from servicescale.api.model import GROUP, VERSION, Model, get_adapter
 from servicescale.api.nodeclaim import NodeClaim
@@ -95,6 +96,21 @@ KINDS = (
             _build_column("Viable", "string", '.status.conditions[?(@.type=="Viable")].status'),
             _build_column("Services", "integer", ".status.services"),
             _build_column("Blocked", "integer", ".status.blockedCount"),
+            _AGE,
+            _build_column("Hold", "string", ".status.hold.cause", wide=True),
+            _build_column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True),
+        ),
+    ),
+    Kind(
+        FailoverRun,
+        "failoverruns",
+        "forun",
+        namespaced=False,
+        columns=(
+            _build_column("Failover", "string", ".spec.failover"),
+            _build_column("Drill", "boolean", ".spec.drill"),
+            _build_column("Verdict", "string", ".status.verdict"),
+            _build_column("By", "string", ".spec.startedBy"),
             _AGE,
             _build_column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True),
         ),

@@ -18,10 +18,14 @@ from servicescale.api.model import (
     extend_schema,
     model,
 )
+from servicescale.api.scale import MAX_REASON
 from servicescale.api.selectors import Selector
 
 MAX_PERCENT = 10_000
 MAX_PROMOTIONS = 500
+MAX_GATES = 10
+MAX_OBJECTIVES = 12
+MAX_USERNAME = 256
 # The value of `viability.withoutZone` that stands for each zone in turn.
 ANY_ZONE = "Any"
 
@@ -62,6 +66,40 @@ class ShedRule(Model):
 
 
 @model
+class Objective(Model):
+    """How soon some raised tiers must be ready."""
+
+    tiers: Tiers
+    """The tiers."""
+    ready_within: Duration
+    """The time from the start until every raised service of these tiers has all of its pods ready."""
+
+
+@model
+class Gate(Model):
+    """A Prometheus query whose result must be within bounds."""
+
+    name: Annotated[str, Field(min_length=1, max_length=63)]
+    """Names the gate in the status and in reports."""
+    query: Annotated[str, Field(min_length=1, max_length=2048)]
+    """PromQL that gives a scalar or an instant vector. Every series must be within the bounds."""
+    min: float | None = None
+    """The lowest value that passes."""
+    max: float | None = None
+    """The highest value that passes."""
+
+    schema_extra: ClassVar[Json] = build_rules(
+        ("has(self.min) || has(self.max)", "a gate needs min or max"),
+        ("!has(self.min) || !has(self.max) || self.min <= self.max", "a gate's min must not be above its max"),
+    )
+
+
+_GATE_NAME_RULES = build_rules(
+    ("self.all(gate, self.exists_one(other, other.name == gate.name))", "each gate needs a name of its own")
+)
+
+
+@model
 class Failback(Model):
     """The pace of the way back."""
 
@@ -72,6 +110,11 @@ class Failback(Model):
     ready_timeout: Duration = "1m"
     """How long restored pods are waited for before their service is listed in status.blocked and the rest go ahead.
     progressDeadlineSeconds applies if that is shorter."""
+    manual: bool | None = None
+    """When true, each step, the first too, waits for `servicescale failover step`."""
+    gates: Annotated[tuple[Gate, ...], Field(max_length=MAX_GATES), extend_schema(_GATE_NAME_RULES)] | None = None
+    """Queries for the controller's --prometheus-url. One that fails, is empty or cannot be asked holds the failback.
+    One that fails during a drill ends the drill."""
 
 
 @model
@@ -90,6 +133,32 @@ _SERVICE_KEY_RULES = build_rules(
 _TIER_KEY_RULES = build_rules(
     (f"self.all(tier, tier in {[str(tier) for tier in TIERS]})", "each key of percent is a tier, 0 to 5")
 )
+
+
+@model
+class IncidentAction(Model):
+    """Who asked for something, why and when, as the writer states it."""
+
+    by: Annotated[str, Field(max_length=MAX_USERNAME)] | None = None
+    """Who asked."""
+    reason: Annotated[str, Field(max_length=MAX_REASON)] | None = None
+    """Why, for people."""
+    time: Time | None = None
+    """When."""
+
+
+@model
+class StepRequest(Model):
+    """Lets a held or manual failback go on up to a point."""
+
+    to_percent: Annotated[int, Field(ge=1, le=100)]
+    """How far the failback may go, as in status.failback.floorPercent."""
+    activation: Annotated[int, Field(ge=0)]
+    """The status.activations that this is for, so that it does not apply to a later failback."""
+    skip_gates: bool | None = None
+    """When true, the gates do not hold this step."""
+    request: IncidentAction | None = None
+    """Who asked for the step, and why."""
 
 
 @model
@@ -115,6 +184,16 @@ class Incident(Model):
     """Replaces spec.shedding."""
     until: Time | None = None
     """When the failover ends by itself."""
+    start: IncidentAction | None = None
+    """Who last ran `failover start`, and why."""
+    hold: IncidentAction | None = None
+    """While this is present, the failback takes no step, not even the first."""
+    resume: IncidentAction | None = None
+    """Who last lifted a hold, and why. It is only for the record."""
+    step: StepRequest | None = None
+    """Written by `failover step`."""
+    abort_reason: Annotated[str, Field(max_length=MAX_REASON)] | None = None
+    """Set by the controller when a failing gate ends a drill. The failback then takes a single step."""
 
     @property
     def is_drill(self) -> bool:
@@ -142,6 +221,8 @@ class FailoverSpec(Model):
     viability: ViabilityAssumptions | None = None
     """What the condition Viable and status.plan assume in Standby. By default: the present counts, and every zone
     alive."""
+    objectives: Annotated[tuple[Objective, ...], Field(max_length=MAX_OBJECTIVES)] | None = None
+    """What a run must achieve to pass. They change nothing about how it is carried out."""
     active: bool | None = None
     """True engages the failover. Set it at run time and never in Git, where self-heal would undo it in mid-outage."""
     incident: Incident | None = None

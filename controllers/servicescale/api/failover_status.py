@@ -12,6 +12,10 @@ from servicescale.api.model import Model, model
 VIABLE = "Viable"
 # The reason of Viable while the cluster, or an object in it, cannot be read.
 UNREADABLE = "Unreadable"
+# The condition that says whether every gate passes. It is absent without gates.
+GATES_PASSING = "GatesPassing"
+# The reason of Ready while a failback waits for a person.
+HELD = "Held"
 
 
 class Phase(StrEnum):
@@ -25,6 +29,25 @@ class Verdict(StrEnum):
     VIABLE = "Viable"
     NOT_VIABLE = "NotViable"
     UNKNOWN = "Unknown"
+
+
+class HoldCause(StrEnum):
+    REQUESTED = "Requested"
+    MANUAL = "Manual"
+    GATE = "Gate"
+
+
+class GateState(StrEnum):
+    PASSING = "Passing"
+    FAILING = "Failing"
+    UNKNOWN = "Unknown"
+
+
+class ObjectiveState(StrEnum):
+    PENDING = "Pending"
+    MET = "Met"
+    MISSED = "Missed"
+    NOT_MEASURED = "NotMeasured"
 
 
 @model
@@ -127,6 +150,76 @@ class TierRecord(Model):
 
 
 @model
+class HoldStatus(Model):
+    """What keeps the failback from moving."""
+
+    cause: HoldCause
+    """Requested by a person, Manual while a step is awaited, or Gate."""
+    message: str
+    """The cause in a sentence, with who and why."""
+    by: str | None = None
+    """Who set the hold."""
+    reason: str | None = None
+    """Why, in that person's words."""
+    since: datetime
+    """When it began."""
+
+
+@model
+class GateStatus(Model):
+    """The latest answer to one gate's query."""
+
+    name: str
+    """The gate."""
+    state: GateState
+    """Passing, Failing, or Unknown if the result is empty or not a number, or Prometheus cannot be asked."""
+    message: str = ""
+    """Why it does not pass."""
+    value: float | None = None
+    """The value nearest to a bound, or furthest beyond one. In Standby, a gate that passes has none."""
+
+
+@model
+class ObjectiveStatus(Model):
+    """How a run has done against one objective."""
+
+    tiers: tuple[int, ...]
+    """The objective's tiers."""
+    ready_within: str
+    """The time that it allows."""
+    state: ObjectiveState = ObjectiveState.PENDING
+    """Pending, Met, Missed, or NotMeasured if no service of these tiers was raised."""
+    ready_after_seconds: float | None = None
+    """The time from the start until every raised service of these tiers was first ready."""
+    message: str = ""
+    """The outcome in a sentence."""
+
+
+@model
+class RunSummary(Model):
+    """The latest run. Starting again during the failback continues it. A FailoverRun has the whole record."""
+
+    started_at: datetime
+    """When it began. The objectives count from here."""
+    drill: bool = False
+    """Whether it is a drill."""
+    started_by: str | None = None
+    """Who ran `failover start`."""
+    reason: str | None = None
+    """Why, in that person's words."""
+    namespaces: tuple[str, ...] | None = None
+    """The namespaces that it was limited to, if it was."""
+    plan: FailoverPlan | None = None
+    """What status.plan was just before."""
+    objectives: tuple[ObjectiveStatus, ...] = ()
+    """The objectives as they were when it began, and whether each is met."""
+    abort_reason: str | None = None
+    """The failing gate that ended the drill."""
+    ended_at: datetime | None = None
+    """When the Failover was back in Standby."""
+
+
+@model
 class FailoverStatus(Status):
     """Where the failover stands."""
 
@@ -148,6 +241,12 @@ class FailoverStatus(Status):
     """How many such services there are."""
     failback: FailbackProgress | None = None
     """How far the way back has got."""
+    hold: HoldStatus | None = None
+    """What keeps the failback from moving. A person's hold is shown before the failback too."""
+    gates: tuple[GateStatus, ...] | None = None
+    """The latest answer to each gate."""
+    run: RunSummary | None = None
+    """The latest run: who started it and why, and its objectives. It is kept until the next."""
     plan: FailoverPlan | None = None
     """What engaging it would take. The condition Viable names what stands in the way."""
     capacity: Capacity | None = None

@@ -5,6 +5,7 @@ from functools import partial
 
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.failover import Failover
+from servicescale.api.failover_run import FailoverRun
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
 from servicescale.api.vertical import VerticalScale
@@ -21,6 +22,7 @@ _PARSERS: dict[Resource, Callable[[Json], object]] = {
     resources.SERVICE_SCALES: ServiceScale.parse,
     resources.SERVICE_DEPLOYMENTS: ServiceDeployment.parse,
     resources.FAILOVERS: Failover.parse,
+    resources.FAILOVER_RUNS: FailoverRun.parse,
     resources.VERTICAL_SCALES: VerticalScale.parse,
     resources.DEPLOYMENTS: partial(ScalableWorkload.parse, resources.DEPLOYMENTS),
     resources.REPLICA_SETS: ReplicaSet.parse,

@@ -49,6 +49,7 @@ def _escape_segment(text: str) -> str:
 SERVICE_SCALES = Resource("servicescale.io/v1alpha1", "ServiceScale", "servicescales")
 SERVICE_DEPLOYMENTS = Resource("servicescale.io/v1alpha1", "ServiceDeployment", "servicedeployments")
 FAILOVERS = Resource("servicescale.io/v1alpha1", "Failover", "failovers", namespaced=False)
+FAILOVER_RUNS = Resource("servicescale.io/v1alpha1", "FailoverRun", "failoverruns", namespaced=False)
 NODE_POOLS = Resource("servicescale.io/v1alpha1", "NodePool", "nodepools", namespaced=False)
 NODE_CLAIMS = Resource("servicescale.io/v1alpha1", "NodeClaim", "nodeclaims", namespaced=False)
 NODE_CLASSES = Resource("servicescale.io/v1alpha1", "NodeClass", "nodeclasses", namespaced=False)

@@ -23,6 +23,7 @@ _PARSERS: dict[Resource, Callable[[Json], object] | None] = {
     resources.SERVICE_SCALES: None,
     resources.SERVICE_DEPLOYMENTS: None,
     resources.FAILOVERS: None,
+    resources.FAILOVER_RUNS: None,
     resources.VERTICAL_SCALES: None,
     resources.DEPLOYMENTS: None,
     resources.REPLICA_SETS: None,
