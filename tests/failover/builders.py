@@ -36,6 +36,10 @@ def node(name, cpu, zone="a", taints=()):
     return [manifest("v1", "Node", name, {"taints": list(taints)}, metadata=metadata, status=status)]
 
 
+def kubernetes_service(name):
+    return [manifest("v1", "Service", name, {"selector": {"app": name}})]
+
+
 def pool(**limits):
     return [manifest(OURS, "NodePool", "main", {"template": {"spec": {}}, "limits": limits})]
 

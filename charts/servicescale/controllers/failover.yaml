@@ -2,6 +2,7 @@ observes:
   - {apiGroups: [servicescale.io], resources: [failovers, servicescales], verbs: [get, list, watch]}
   - {apiGroups: [servicescale.io], resources: [failovers/status], verbs: [patch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
   # What the planner reads.
   - {apiGroups: [""], resources: [pods, nodes, resourcequotas, limitranges, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}

@@ -176,7 +176,7 @@ spec:
                       minimum: 0
                     of:
                       description: 'What the percentage is taken of: Current, the default, which is each service''s count
-                        when it is raised, or Peak, which is its status.peakReplicas if that is higher.'
+                        when it is raised, or Peak, which is its status.peakReplicas.'
                       type: string
                       enum:
                       - Current
@@ -619,6 +619,72 @@ spec:
               blockedCount:
                 description: How many such services there are.
                 type: integer
+              warnings:
+                description: 'HPAs at their maximum, and dependencies that do not exist: the 200 most critical.'
+                type: array
+                items:
+                  description: Something that may keep a service from carrying its load.
+                  type: object
+                  properties:
+                    service:
+                      description: NAMESPACE/NAME of its ServiceScale.
+                      type: string
+                    reason:
+                      description: AutoscalerAtMaximum, AutoscalerOnWorkload or MissingDependency.
+                      type: string
+                    message:
+                      description: What is wrong, and what to do.
+                      type: string
+                  required:
+                  - service
+                  - reason
+                  - message
+              promotions:
+                description: 'Services that count as another tier than their own, and because of whom: the 200 most critical.'
+                type: array
+                items:
+                  description: A service that does not count as its own tier.
+                  type: object
+                  properties:
+                    service:
+                      description: NAMESPACE/NAME of its ServiceScale.
+                      type: string
+                    tier:
+                      description: The tier that it counts as.
+                      type: integer
+                    ownTier:
+                      description: Its spec.tier.
+                      type: integer
+                    by:
+                      description: NAMESPACE/NAME of the service that depends on it. Left out if incident.tiers gives the
+                        tier.
+                      type: string
+                  required:
+                  - service
+                  - tier
+              exempt:
+                description: 'The exempt services, which are not counted in `tiers`: the first 200.'
+                type: array
+                items:
+                  description: A service that incident.exempt takes out of the failover.
+                  type: object
+                  properties:
+                    service:
+                      description: NAMESPACE/NAME of its ServiceScale.
+                      type: string
+                    tier:
+                      description: The tier that it counts as.
+                      type: integer
+                    desiredReplicas:
+                      description: Its resolved count.
+                      type: integer
+                    readyReplicas:
+                      description: Its ready pods.
+                      type: integer
+                  required:
+                  - service
+                  - desiredReplicas
+                  - readyReplicas
               failback:
                 description: How far the way back has got.
                 type: object

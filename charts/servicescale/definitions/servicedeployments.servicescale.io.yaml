@@ -151,7 +151,8 @@ spec:
                 maximum: 2147483647
                 minimum: 1
               tier:
-                description: 0 (most critical) to 5. Without it, no failover touches the service.
+                description: 0 (most critical) to 5. Without it, no failover touches the service, unless one with a tier depends
+                  on it.
                 type: integer
                 maximum: 5
                 minimum: 0

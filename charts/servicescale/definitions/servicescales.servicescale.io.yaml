@@ -103,7 +103,8 @@ spec:
                 - message: targetRef is immutable
                   rule: self == oldSelf
               tier:
-                description: 0 (most critical) to 5. Without it, no failover touches the service.
+                description: 0 (most critical) to 5. Without it, no failover touches the service, unless one with a tier depends
+                  on it.
                 type: integer
                 maximum: 5
                 minimum: 0
@@ -282,8 +283,8 @@ spec:
                   a failover's floor are left out.
                 type: integer
               recentPeaks:
-                description: The earlier baselines that peakReplicas is taken from, oldest and highest first. At most one
-                  for each day.
+                description: The baselines that peakReplicas is taken from, oldest and highest first, with one for each day
+                  at most. Left out while the service is at its peak.
                 type: array
                 items:
                   description: A baseline that the service has had.
@@ -293,12 +294,25 @@ spec:
                       description: The count.
                       type: integer
                     time:
-                      description: It counts towards the peak for seven days from this time.
+                      description: When it ended. It counts towards the peak for seven days from then.
                       type: string
                       format: date-time
                   required:
                   - replicas
-                  - time
+              excludedBaseline:
+                description: Set while the baseline is left out of peakReplicas, because a failover caused it.
+                type: object
+                properties:
+                  replicas:
+                    description: The highest such count.
+                    type: integer
+                  until:
+                    description: Set once the floor has gone. The baseline counts again then, or as soon as it is down to
+                      the peak.
+                    type: string
+                    format: date-time
+                required:
+                - replicas
               replicas:
                 description: The pods that the target counts.
                 type: integer

@@ -62,7 +62,8 @@ class DeploymentSpec(Model):
     progress_deadline_seconds: Annotated[Seconds, Field(ge=1)] = DEFAULT_PROGRESS_DEADLINE
     """How long without progress makes a Failure. It does not run while the service is held."""
     tier: Tier | None = None
-    """0 (most critical) to 5. Without it, no failover touches the service."""
+    """0 (most critical) to 5. Without it, no failover touches the service, unless one with a tier depends on
+    it."""
     failover_max_replicas: Replicas | None = None
     """No failover raises the service beyond this."""
     depends_on: Dependencies | None = None

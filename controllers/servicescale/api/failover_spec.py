@@ -46,7 +46,7 @@ class ScaleUpRule(Model):
     """The least floor, which also wakes a service that is at zero."""
     of: Literal["Current", "Peak"] = "Current"
     """What the percentage is taken of: Current, the default, which is each service's count when it is raised, or Peak,
-    which is its status.peakReplicas if that is higher."""
+    which is its status.peakReplicas."""
     autoscaler_max_percent: Annotated[int, Field(ge=100, le=MAX_PERCENT)] | None = None
     """While a service's HPA is at its maximum, the floor follows what the HPA would ask for, up to this percentage of
     its maxReplicas. The HPA is never edited."""

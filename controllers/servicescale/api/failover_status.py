@@ -81,6 +81,46 @@ class Blocked(Model):
 
 
 @model
+class ServiceWarning(Model):
+    """Something that may keep a service from carrying its load."""
+
+    service: str
+    """NAMESPACE/NAME of its ServiceScale."""
+    reason: str
+    """AutoscalerAtMaximum, AutoscalerOnWorkload or MissingDependency."""
+    message: str
+    """What is wrong, and what to do."""
+
+
+@model
+class PromotedService(Model):
+    """A service that does not count as its own tier."""
+
+    service: str
+    """NAMESPACE/NAME of its ServiceScale."""
+    tier: int
+    """The tier that it counts as."""
+    own_tier: int | None = None
+    """Its spec.tier."""
+    by: str | None = None
+    """NAMESPACE/NAME of the service that depends on it. Left out if incident.tiers gives the tier."""
+
+
+@model
+class ExemptService(Model):
+    """A service that incident.exempt takes out of the failover."""
+
+    service: str
+    """NAMESPACE/NAME of its ServiceScale."""
+    tier: int | None = None
+    """The tier that it counts as."""
+    desired_replicas: int
+    """Its resolved count."""
+    ready_replicas: int
+    """Its ready pods."""
+
+
+@model
 class FailbackProgress(Model):
     """How far the way back has got."""
 
@@ -239,6 +279,12 @@ class FailoverStatus(Status):
     """Services that are past the deadline, overridden, or unable to move: the 500 most critical."""
     blocked_count: int = 0
     """How many such services there are."""
+    warnings: tuple[ServiceWarning, ...] | None = None
+    """HPAs at their maximum, and dependencies that do not exist: the 200 most critical."""
+    promotions: tuple[PromotedService, ...] | None = None
+    """Services that count as another tier than their own, and because of whom: the 200 most critical."""
+    exempt: tuple[ExemptService, ...] | None = None
+    """The exempt services, which are not counted in `tiers`: the first 200."""
     failback: FailbackProgress | None = None
     """How far the way back has got."""
     hold: HoldStatus | None = None

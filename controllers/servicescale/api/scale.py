@@ -137,7 +137,8 @@ class ScaleSpec(Model):
     target_ref: TargetRef
     """The workload to scale, in the same namespace. Immutable."""
     tier: Tier | None = None
-    """0 (most critical) to 5. Without it, no failover touches the service."""
+    """0 (most critical) to 5. Without it, no failover touches the service, unless one with a tier depends on
+    it."""
     failover_max_replicas: Replicas | None = None
     """No failover raises the service beyond this: for a singleton, or a connection limit."""
     depends_on: Dependencies | None = None
@@ -187,8 +188,18 @@ class RecentPeak(Model):
 
     replicas: int
     """The count."""
-    time: datetime
-    """It counts towards the peak for seven days from this time."""
+    time: datetime | None = None
+    """When it ended. It counts towards the peak for seven days from then."""
+
+
+@model
+class ExcludedBaseline(Model):
+    """A baseline above the peak that was reached under a failover's floor."""
+
+    replicas: int
+    """The highest such count."""
+    until: datetime | None = None
+    """Set once the floor has gone. The baseline counts again then, or as soon as it is down to the peak."""
 
 
 @model
@@ -205,7 +216,10 @@ class ScaleStatus(WorkflowReport):
     """The highest baseline of the last seven days, and at least spec.peakReplicas. Counts reached under a failover's
     floor are left out."""
     recent_peaks: tuple[RecentPeak, ...] | None = None
-    """The earlier baselines that peakReplicas is taken from, oldest and highest first. At most one for each day."""
+    """The baselines that peakReplicas is taken from, oldest and highest first, with one for each day at most. Left out
+    while the service is at its peak."""
+    excluded_baseline: ExcludedBaseline | None = None
+    """Set while the baseline is left out of peakReplicas, because a failover caused it."""
     replicas: int = 0
     """The pods that the target counts."""
     ready_replicas: int = 0

@@ -12,6 +12,7 @@ from servicescale.cli.commands import (
     capacity,
     catalog,
     crds,
+    deps,
     doctor,
     explain,
     importing,
@@ -45,6 +46,7 @@ app.command()(explain.explain)
 app.command()(wait.wait)
 app.add_typer(failover.app, name="failover")
 app.command()(capacity.capacity)
+app.command()(deps.deps)
 app.command()(recommend.recommend)
 app.command()(doctor.doctor)
 app.command()(run.run)

@@ -10,4 +10,7 @@ Three controllers share the informers in `caches` and the memory in `state`, and
 
 Nothing here writes a workload: the scale controller resolves the intents and sets the counts. `services` holds the
 view of the ServiceScales that the controllers and the planner share, and `reasons` the reason codes.
+
+`tiers` says which tier a service counts as, and `promotion_cache` keeps its answer. `autoscaling` gives the floor past
+an HPA's maximum, from what `autoscaler_tracker` has seen. `notices` has what the plan and the status say of both.
 """

@@ -7,7 +7,8 @@ from servicescale.api.scale import ServiceScale
 from servicescale.cluster.state.cluster import watch_namespace_labels
 from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
-from servicescale.runtime.resources import FAILOVERS, SERVICE_SCALES
+from servicescale.runtime.resources import FAILOVERS, HPAS, SERVICE_SCALES
+from servicescale.workloads.autoscalers import Autoscaler
 
 
 class FailoverCaches:
@@ -18,3 +19,5 @@ class FailoverCaches:
         self.scales = factory.informer(SERVICE_SCALES, ServiceScale.parse)
         self.namespaces = watch_namespace_labels(factory)
         self.informers: list[Informer[Any]] = [self.failovers, self.scales, self.namespaces]
+        # Not among `informers`, which are required: a failover must not wait for the HPAs.
+        self.autoscalers = factory.informer(HPAS, Autoscaler.parse)

@@ -117,9 +117,10 @@ class CapacityController(Controller[Key]):
         return Requeue(_NOT_READY_RETRY_SECONDS)
 
     async def _reconcile_standby(self, failover: Failover, cluster: "PlannerCaches") -> Requeue:
+        from servicescale.failover.planning.peaks import list_planned_scales
         from servicescale.failover.planning.planner import plan_standby
 
-        await cluster.read_templates(policy.list_raised_scales(failover, self._scales))
+        await cluster.read_templates(list_planned_scales(failover, self._state.list_scales(failover)))
         result = await self._run_planner(plan_standby, failover, cluster)
         self._state.publish_result(failover, result)
         return Requeue(max(_STANDBY_RESYNC_SECONDS, self._compute_delay(failover)), _STANDBY_PRIORITY)
@@ -190,7 +191,7 @@ class CapacityController(Controller[Key]):
             if message := _describe_broken_cache(unhealthy):
                 self._publish_live_verdict(failover, _build_unknown_verdict(message), started)
             return
-        await cluster.read_templates(policy.list_raised_scales(failover, self._scales))
+        await cluster.read_templates(policy.list_raised_scales(failover, self._state.list_scales(failover)))
         try:
             viability = await self._call_planner(assess_active, failover, cluster)
         except Exception:

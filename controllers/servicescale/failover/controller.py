@@ -35,6 +35,7 @@ class FailoverController(Controller[Key]):
         caches.failovers.subscribe(self._on_failover)
         caches.scales.subscribe(self._on_scale)
         state.write_failed.subscribe(self._enqueue_affected)
+        state.autoscaler_changed.subscribe(lambda _: self._enqueue_affected())
         state.result_changed.subscribe(self.enqueue)
         export_failover_metrics(caches.failovers, lambda: self.is_leading)
 

@@ -8,13 +8,14 @@ from collections.abc import Collection
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.scale import Intent, ServiceScale
-from servicescale.failover import policy
+from servicescale.failover import autoscaling, policy
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.policy import IntentMode, Labels
 from servicescale.failover.state import ActivationState, collect_intent_inputs
+from servicescale.failover.tiers import apply_promotion
 from servicescale.intents.writer import Edits, write_intents
 from servicescale.runtime import tracing
-from servicescale.runtime.controller import Context, Controller
+from servicescale.runtime.controller import Context, Controller, Requeue
 from servicescale.runtime.errors import ApiError
 
 # After this many failures in a row, even a transient error is reported.
@@ -36,24 +37,51 @@ class IntentController(Controller[Key]):
         caches.scales.subscribe(self._on_scale)
         caches.namespaces.subscribe(self._on_namespace)
         state.all_intents_due.subscribe(self._enqueue_all)
-        state.caps_ordered.subscribe(self._on_caps_ordered)
+        state.caps_ordered.subscribe(self._enqueue_services)
+        state.tiers_changed.subscribe(self._enqueue_services)
+        state.autoscaler_changed.subscribe(self._on_autoscaler)
 
     def on_started_leading(self) -> None:
         """Enqueue nothing: a Failover's services are enqueued once the failover controller has confirmed it."""
 
-    async def reconcile(self, key: Key) -> None:
+    async def reconcile(self, key: Key) -> Requeue | None:
         scale = self._caches.scales.get(key)
+        requeue = None
         if scale and not scale.metadata.deletion_timestamp:
+            requeue = self._follow_autoscaler(scale)
             edits: dict[str, Intent | None] = {}
             parent_trace = None
             for failover in self._caches.failovers:
-                wanted = self._compute_intent(failover, scale)
+                wanted = self._compute_intent(failover, self._apply_promotion(failover, scale))
                 if wanted != scale.spec.intents.get(failover.intent_name):
                     edits[failover.intent_name] = wanted
                     parent_trace = failover.status.trace
             if edits:
                 await self._write(scale, edits, parent_trace)
         self._state.clear_write_error(key)
+        return requeue
+
+    def _apply_promotion(self, failover: Failover, scale: ServiceScale) -> ServiceScale:
+        return apply_promotion(scale, self._state.promotions.get(failover))
+
+    def _list_following_failovers(self, scale: ServiceScale) -> list[Failover]:
+        """Return the Failovers whose floor on this service follows its HPA."""
+        now = self.clock.now()
+        following = []
+        for failover in self._caches.failovers:
+            has_percent = autoscaling.find_max_percent(failover, self._apply_promotion(failover, scale)) is not None
+            if has_percent and failover.should_be_active(now):
+                following.append(failover)
+        return following
+
+    def _follow_autoscaler(self, scale: ServiceScale) -> Requeue | None:
+        failovers = self._list_following_failovers(scale)
+        if not failovers:
+            self._state.autoscalers.stop_following(scale.metadata.key)
+            return None
+        stored_floor = max(autoscaling.read_stored_floor(failover, scale) for failover in failovers)
+        seconds = self._state.autoscalers.follow(scale, stored_floor)
+        return None if seconds is None else Requeue(seconds)
 
     def _compute_intent(self, failover: Failover, scale: ServiceScale) -> Intent | None:
         stored = scale.spec.intents.get(failover.intent_name)
@@ -64,7 +92,9 @@ class IntentController(Controller[Key]):
         key = scale.metadata.key
         namespace_labels = self._caches.namespaces.get(Key("", key.namespace))
         if mode is IntentMode.ENGAGED:
-            full = policy.compute_full_intent(failover, scale, namespace_labels, memory.wiped_bases.get(key))
+            wiped_base = memory.wiped_bases.get(key)
+            autoscaler_floor = self._state.autoscalers.view.find_floor(failover, scale)
+            full = policy.compute_full_intent(failover, scale, namespace_labels, wiped_base, autoscaler_floor)
             return policy.compute_effective_intent(failover, scale, full, memory.ordered_caps.get(key))
         if mode is IntentMode.FAILING_BACK and failover.status.failback:
             return policy.compute_failback_intent(stored, failover.status.failback, policy.get_tier(scale))
@@ -92,11 +122,11 @@ class IntentController(Controller[Key]):
                 self._enqueue_service(failover, scale)
 
     def _enqueue_service(self, failover: Failover, scale: ServiceScale) -> None:
-        order = policy.compute_write_order(failover, scale.spec.tier or 0)
+        order = policy.compute_write_order(failover, self._apply_promotion(failover, scale).spec.tier or 0)
         must_wait = order.waits_for_planner and not self._state.get(failover).has_first_orders
         self.enqueue(scale.metadata.key, order.priority, _MAX_PLANNER_WAIT_SECONDS if must_wait else 0)
 
-    def _on_caps_ordered(self, failover: Failover, services: Collection[Key]) -> None:
+    def _enqueue_services(self, failover: Failover, services: Collection[Key]) -> None:
         for key in services:
             if scale := self._caches.scales.get(key):
                 self._enqueue_service(failover, scale)
@@ -115,6 +145,11 @@ class IntentController(Controller[Key]):
         for failover in self._caches.failovers:
             if _may_write(failover, policy.compute_mode(failover, now), new):
                 self._enqueue_service(failover, new)
+
+    def _on_autoscaler(self, service: Key) -> None:
+        if scale := self._caches.scales.get(service):
+            for failover in self._list_following_failovers(scale):
+                self._enqueue_service(failover, scale)
 
     def _on_namespace(self, key: Key, old: Labels | None, new: Labels | None) -> None:
         if old == new:

@@ -8,7 +8,7 @@ from servicescale.api.conditions import Readiness, ReadinessState, build_conditi
 from servicescale.api.failover import Blocked, Capacity, FailbackProgress, Failover, FailoverStatus, Phase
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
-from servicescale.failover import failback, policy, timeline, verdict
+from servicescale.failover import failback, notices, policy, timeline, verdict
 from servicescale.failover.progress import (
     ServiceProgress,
     add_wait_causes,
@@ -53,6 +53,7 @@ def decide_status(
     else:
         decision = _decide_failback(failover, services, result, now)
     status = verdict.add_verdict(failover, decision.status, result, decision.blocked_raise, now)
+    status = notices.add_notices(failover, status, services)
     is_engaged = status.phase in policy.ENGAGED_PHASES
     capacity = _choose_capacity(failover.status.capacity, result.capacity) if is_engaged else None
     return replace(decision, status=replace(status, capacity=capacity))
@@ -67,7 +68,7 @@ def compute_observing_status(
     message = f"the controller only observes; engaged, it would touch {pluralize(len(touched), 'service')}"
     readiness = Readiness(state, FailoverReason.OBSERVING, message)
     status = _build_status(failover, failover.status.phase or Phase.STANDBY, readiness, touched, (), now)
-    status = replace(status, failback=failover.status.failback)
+    status = notices.add_notices(failover, replace(status, failback=failover.status.failback), services)
     return verdict.add_verdict(failover, status, _drop_if_outdated(failover, result), None, now)
 
 

@@ -34,6 +34,7 @@ class TierRule(NamedTuple):
     is_floor: bool
     percent: int
     min_replicas: int = 0
+    is_of_peak: bool = False
 
 
 class WriteOrder(NamedTuple):
@@ -67,7 +68,8 @@ def find_tier_rule(failover: Failover, tier: int) -> TierRule | None:
     for scale_up in failover.spec.scale_up:
         if tier in scale_up.tiers:
             percent = scale_up.percent if override is None else override
-            return TierRule(is_floor=True, percent=percent, min_replicas=scale_up.min_replicas or 0)
+            min_replicas = scale_up.min_replicas or 0
+            return TierRule(is_floor=True, percent=percent, min_replicas=min_replicas, is_of_peak=scale_up.of == "Peak")
     for shed in failover.spec.shed:
         if tier in shed.tiers and (override is None or override < 100):
             percent = shed.keep_percent if override is None else override
@@ -186,12 +188,28 @@ def find_base(failover: Failover, scale: ServiceScale, wiped_base: int | None = 
         wiped_base,
         # The intent was wiped while no failover controller was running.
         last_observed.base if last_observed else None,
+    )
+    stored = next((base for base in candidates if base is not None), None)
+    return find_normal_count(scale) if stored is None else stored
+
+
+def find_normal_count(scale: ServiceScale) -> int | None:
+    """Return the count that a service has at present, apart from its floors and caps."""
+    candidates = (
         find_autoscaled_count(scale),
         resolve_baseline(scale.spec.intents),
         # A suspended service has no base intent.
         scale.status.baseline_replicas if scale.is_observed else None,
     )
-    return next((base for base in candidates if base is not None), None)
+    return next((count for count in candidates if count is not None), None)
+
+
+def find_peak(scale: ServiceScale, base: int = 0) -> int:
+    """Return a service's peak. The status may be missing or behind, so the spec and the `base` count too."""
+    status = scale.status
+    # A base that the last failover's traffic left behind would double the next one.
+    is_excluded = status.excluded_baseline is not None and base <= status.excluded_baseline.replicas
+    return max(status.peak_replicas or 0, scale.spec.peak_replicas or 0, 0 if is_excluded else base)
 
 
 def _find_stored_base(intents: Intents) -> int | None:
@@ -203,7 +221,11 @@ def _find_stored_base(intents: Intents) -> int | None:
 
 
 def compute_full_intent(
-    failover: Failover, scale: ServiceScale, namespace_labels: Labels | None, wiped_base: int | None = None
+    failover: Failover,
+    scale: ServiceScale,
+    namespace_labels: Labels | None,
+    wiped_base: int | None = None,
+    autoscaler_floor: int = 0,
 ) -> Intent | None:
     """Return the floor, or the cap of a full shed. `namespace_labels` is None until the namespace has been seen."""
     selector = failover.spec.namespace_selector
@@ -215,12 +237,15 @@ def compute_full_intent(
     base = find_base(failover, scale, wiped_base)
     if base is None:
         return None
-    count = take_percent(base, rule.percent)
+    count = take_percent(find_peak(scale, base) if rule.is_of_peak else base, rule.percent)
     reason = IntentReason.RULES.build_text(failover)
     if not rule.is_floor:
         return Intent(max_replicas=count, base=base, priority=FAILOVER_PRIORITY, reason=reason)
-    max_floor = scale.spec.failover_max_replicas
-    floor = min(max(count, rule.min_replicas), MAX_REPLICAS if max_floor is None else max_floor)
+    max_floor = MAX_REPLICAS if scale.spec.failover_max_replicas is None else scale.spec.failover_max_replicas
+    floor = min(max(count, rule.min_replicas), max_floor)
+    if floor < min(autoscaler_floor, max_floor):
+        floor = min(autoscaler_floor, max_floor)
+        reason = IntentReason.AUTOSCALER.build_text(failover)
     return Intent(min_replicas=floor, base=base, priority=FAILOVER_PRIORITY, reason=reason)
 
 

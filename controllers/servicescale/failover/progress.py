@@ -52,7 +52,7 @@ def _measure_engaged_service(
     rule = policy.find_service_rule(failover, scale, namespace_labels or {})
     if rule is None and stored is None:
         return None
-    full = policy.compute_full_intent(failover, scale, namespace_labels, services.wiped_bases.get(key))
+    full = services.compute_full_intent(failover, scale)
     wanted = policy.compute_effective_intent(failover, scale, full, services.ordered_caps.get(key))
     intent = wanted or stored
     if full and intent is None:

@@ -39,6 +39,11 @@ class PlanIssueKind(StrEnum):
     ESTIMATE = "Estimate"
     ZONE_SPREAD = "ZoneSpread"
     UNKNOWN_ZONE = "UnknownZone"
+    BELOW_PEAK = "BelowPeak"
+    AUTOSCALER_AT_MAXIMUM = "AutoscalerAtMaximum"
+    AUTOSCALER_ON_WORKLOAD = "AutoscalerOnWorkload"
+    MISSING_DEPENDENCY = "MissingDependency"
+    UNDECLARED_DEPENDENCY = "UndeclaredDependency"
 
     @property
     def is_unknown(self) -> bool:
@@ -58,6 +63,8 @@ class IntentReason(Enum):
     # Under `shedding: All`, the planner lifted the cap because room appeared. Any other cap above the rules' value
     # was left by earlier rules, and is lowered.
     RESTORED = "Failover {name}, as far as there is room"
+    # The floor is what the service's HPA would ask for, which is more than the rules give.
+    AUTOSCALER = "Failover {name}, past the autoscaler's maximum"
 
     def build_text(self, failover: Failover) -> str:
         return self.value.format(name=failover.metadata.name)

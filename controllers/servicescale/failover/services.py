@@ -5,13 +5,21 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
-from servicescale.api.scale import ServiceScale
+from servicescale.api.scale import Intent, ServiceScale
+from servicescale.failover import policy
+from servicescale.failover.autoscaling import AutoscalerView
 from servicescale.failover.policy import Labels
+from servicescale.failover.tiers import Promotions, apply_promotions, compute_promotions
 from servicescale.intents.governance import find_governing_scale
 from servicescale.intents.resolution import drop_expired
 from servicescale.runtime.informer import Informer
+from servicescale.workloads.autoscalers import Autoscaler, match_autoscalers
 from servicescale.workloads.refs import WorkloadRef
+
+# The API server gives every namespace this label.
+_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +27,7 @@ class ServiceSnapshot:
     """Nothing in a snapshot changes, so it may go to a thread."""
 
     scales: Sequence[ServiceScale]
+    """Each has in `spec.tier` the tier that it counts as."""
     namespaces: Mapping[str, Labels]
     """The labels of each namespace that has been seen."""
     wiped_bases: Mapping[Key, int] = field(default_factory=dict)
@@ -35,9 +44,42 @@ class ServiceSnapshot:
     """The services whose controllers have not created the pods below their floors in time."""
     creation_failures: Mapping[Key, str] = field(default_factory=dict)
     """What the workloads of overdue raises report about the pods that they failed to create."""
+    promotions: Promotions = field(default_factory=dict)
+    autoscalers: AutoscalerView = field(default_factory=AutoscalerView)
 
     def get_namespace_labels(self, scale: ServiceScale) -> Labels:
         return self.namespaces.get(scale.metadata.namespace, {})
+
+    def compute_full_intent(self, failover: Failover, scale: ServiceScale) -> Intent | None:
+        """Return a service's floor, or its cap in a full shed."""
+        key = scale.metadata.key
+        autoscaler_floor = self.autoscalers.find_floor(failover, scale)
+        namespace_labels = self.namespaces.get(key.namespace)
+        return policy.compute_full_intent(
+            failover, scale, namespace_labels, self.wiped_bases.get(key), autoscaler_floor
+        )
+
+
+def build_service_snapshot(
+    failover: Failover,
+    scales: Sequence[ServiceScale],
+    namespaces: Mapping[str, Labels],
+    autoscalers: Iterable[Autoscaler] = (),
+) -> ServiceSnapshot:
+    """Return the snapshot for a command, from the ServiceScales as they are stored."""
+    promotions = compute_promotions(scales, failover.incident.tiers)
+    return ServiceSnapshot(
+        scales=apply_promotions(scales, promotions),
+        namespaces=namespaces,
+        promotions=promotions,
+        autoscalers=AutoscalerView(match_autoscalers(scales, autoscalers)),
+    )
+
+
+def complete_namespace_labels(scales: Iterable[ServiceScale], given: Mapping[str, Labels]) -> dict[str, Labels]:
+    """Return the labels of each service's namespace, which manifests need not hold."""
+    names = {scale.metadata.namespace for scale in scales}
+    return {name: {_NAMESPACE_NAME_LABEL: name, **given.get(name, {})} for name in names}
 
 
 def copy_namespace_labels(namespaces: Informer[Labels]) -> dict[str, Labels]:

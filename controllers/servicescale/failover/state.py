@@ -12,11 +12,14 @@ from servicescale.api.keys import Key
 from servicescale.api.meta import GenerationRef
 from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy
+from servicescale.failover.autoscaler_tracker import AutoscalerTracker
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.deadlines import CREATION_DEADLINE_SECONDS, SHED_DEADLINE_SECONDS, OverdueTracker
 from servicescale.failover.policy import IntentMode
+from servicescale.failover.promotion_cache import PromotionCache
 from servicescale.failover.results import PlannerResult
 from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
+from servicescale.failover.tiers import apply_promotions
 from servicescale.runtime.clock import Clock
 
 if TYPE_CHECKING:
@@ -93,6 +96,7 @@ class ActivationState:
       until then the status keeps the previous result and the caps stay as they are.
     - how long the raised tiers have had their nodes, so restoring a shed tier waits its few seconds again.
     - since when pods have been expected to go or come, so their deadlines start again.
+    - what each HPA lately asked for. A floor past an HPA's maximum stays for one more stabilization window.
     - why a write failed, until the write fails again.
     - the base of an intent that was wiped and not yet written again. `status.observedIntents` of the ServiceScale
       has it for a while longer; after that, the base is taken from the base intents anew.
@@ -113,9 +117,14 @@ class ActivationState:
         # For the intent controller: any intent of a Failover may have to change, or those on some services.
         self.all_intents_due: Notification[[Failover]] = Notification()
         self.caps_ordered: Notification[[Failover, Collection[Key]]] = Notification()
+        self.tiers_changed: Notification[[Failover, Collection[Key]]] = Notification()
+        self.autoscaler_changed: Notification[[Key]] = Notification()
         # For the failover controller: the status may have to change.
         self.result_changed: Notification[[Key]] = Notification()
         self.write_failed: Notification[[]] = Notification()
+
+        self.promotions = PromotionCache(caches.failovers, caches.scales, self.tiers_changed.send)
+        self.autoscalers = AutoscalerTracker(caches.autoscalers, caches.scales, clock, self.autoscaler_changed.send)
 
         caches.failovers.subscribe(self._on_failover)
         caches.scales.subscribe(self._on_scale)
@@ -124,6 +133,7 @@ class ActivationState:
         """Forget what an earlier term of leadership knew, since another leader may have acted meanwhile."""
         self._by_uid = {uid: FailoverMemory(memory.wiped_bases) for uid, memory in self._by_uid.items()}
         self._write_errors.clear()
+        self.autoscalers.reset()
 
     def get(self, failover: Failover) -> FailoverMemory:
         uid = failover.metadata.uid
@@ -143,8 +153,11 @@ class ActivationState:
             if memory is not own:
                 for key, cap in memory.ordered_caps.items():
                     other_caps[key] = min(cap, other_caps.get(key, cap))
+        promotions = self.promotions.get(failover)
         return ServiceSnapshot(
-            scales=list(self._caches.scales),
+            scales=apply_promotions(self._caches.scales, promotions),
+            promotions=promotions,
+            autoscalers=self.autoscalers.copy_view(is_plan=not failover.is_in_progress(self._clock.now())),
             namespaces=copy_namespace_labels(self._caches.namespaces),
             wiped_bases=dict(own.wiped_bases),
             write_errors=dict(self._write_errors),
@@ -154,6 +167,10 @@ class ActivationState:
             overdue_raises=own.raises.overdue,
             creation_failures=own.creation_failures,
         )
+
+    def list_scales(self, failover: Failover) -> list[ServiceScale]:
+        """Return the ServiceScales, each with the tier that it counts as."""
+        return apply_promotions(self._caches.scales, self.promotions.get(failover))
 
     def confirm(self, failover: Failover) -> None:
         """Record that the Failover was read from the API server, which allows its intents to be written."""

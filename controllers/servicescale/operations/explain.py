@@ -6,9 +6,11 @@ from servicescale.api.conditions import CONTESTED, READY, STALLED, WorkflowStatu
 from servicescale.api.keys import Json
 from servicescale.api.scale import ADOPTED, Intent, ScaleStatus, ServiceScale
 from servicescale.api.wording import pluralize
+from servicescale.failover.tiers import describe_promotion, list_dependencies
 from servicescale.intents.resolution import drop_expired, explain, resolve, resolve_baseline
+from servicescale.operations.failover.promotion import ServiceTier
 
-_STATUS_FIELDS = ("readyReplicas", "workflowStatus", "conditions", "history")
+_STATUS_FIELDS = ("readyReplicas", "workflowStatus", "conditions", "history", "peakReplicas")
 
 
 def compute_effective_intents(scale: ServiceScale, now: datetime) -> dict[str, Intent]:
@@ -76,4 +78,26 @@ def build_explanation(scale: ServiceScale, now: datetime) -> Json:
         "observed": scale.is_observed,
         "ready": scale.is_observed and scale.status.is_true(READY),
         **{field: status.get(field) for field in _STATUS_FIELDS},
+    }
+
+
+def describe_tier(scale: ServiceScale, tier: ServiceTier) -> list[str]:
+    lines = []
+    if tier.promotion:
+        lines.append(f"In a failover, {describe_promotion(tier.promotion)}.")
+    if dependencies := list_dependencies(scale):
+        names = [
+            f"{key} (which does not exist)" if key in tier.missing_dependencies else str(key) for key in dependencies
+        ]
+        lines.append(f"It depends on {', '.join(names)}.")
+    return lines
+
+
+def dump_tier(scale: ServiceScale, tier: ServiceTier) -> Json:
+    """Return the keys that `explain -o json` has beyond those of `intent`."""
+    return {
+        "effectiveTier": tier.promotion.tier if tier.promotion else scale.spec.tier,
+        "promotion": tier.promotion.dump() if tier.promotion else None,
+        "dependsOn": [str(key) for key in list_dependencies(scale)],
+        "missingDependencies": [str(key) for key in tier.missing_dependencies],
     }

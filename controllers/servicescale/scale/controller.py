@@ -20,6 +20,7 @@ from servicescale.runtime.status import write_status
 from servicescale.scale.decision import ScaleDecision, decide
 from servicescale.scale.housekeeping import plan_edits
 from servicescale.scale.metrics import export_condition_counts, write_latency
+from servicescale.scale.peak import find_next_change
 from servicescale.scale.scaled_objects import ScaledObjectTargets
 from servicescale.scale.view import ScaleView
 from servicescale.scale.writes import write_target
@@ -32,6 +33,8 @@ from servicescale.workloads.workload import ScalableWorkload
 _SETTLE_SECONDS = 0.1
 # Transient errors reach the status only after this many in a row, to spare a struggling server the writes.
 _MAX_UNREPORTED_FAILURES = 3
+# Peaks expire in a sweep. A timer for each would count as a waiting status in `compute_status_delay`.
+_PEAK_SWEEP_SECONDS = 60
 _EDIT_REASONS = {ADOPTED: ScaleReason.ADOPTED, AUTOSCALER: ScaleReason.AUTOSCALER_SEEDED}
 
 
@@ -66,6 +69,7 @@ class ScaleController(Controller[Key]):
 
         self.scales.subscribe(self._on_scale)
         hpas.subscribe(self._on_hpa)
+        context.caches.start("expiry of peaks", self._sweep_peaks())
         export_condition_counts(self.scales, lambda: self.is_leading)
         metrics.status_held.add(0, {"controller": self.name})
 
@@ -109,6 +113,15 @@ class ScaleController(Controller[Key]):
                 await self._write_status(view, decision)
                 return Requeue.at(decision.wake_at, get_write_priority(tier))
         return None
+
+    async def _sweep_peaks(self) -> None:
+        while True:
+            await self.clock.sleep(_PEAK_SWEEP_SECONDS)
+            now = self.clock.now()
+            for scale in self.scales:
+                due = find_next_change(scale.status)
+                if due and due <= now:
+                    self._enqueue_status(scale)
 
     # Reading
 

@@ -8,6 +8,7 @@ from servicescale.api.scale import AUTOSCALER, Change, ForeignWrites, Intent, Sc
 from servicescale.intents.resolution import Intents, Resolution, resolve, resolve_baseline, summarize
 from servicescale.scale.conflicts import build_contested_condition
 from servicescale.scale.history import append_change
+from servicescale.scale.peak import compute_peak
 from servicescale.scale.scale_down_delay import ScaleDownDelay, find_previous_intents
 from servicescale.scale.view import ScaleView
 from servicescale.workloads.rollout import RolloutStatus
@@ -34,6 +35,11 @@ def build_status(
     acted_on = {**delay.vanished, **intents} if delay else intents
     in_effect = resolve(acted_on) if delay else resolved
 
+    baseline = resolve_baseline(intents)
+    # An HPA on the workload sets the count in place of the base intents.
+    normal_count = workload.normal_replicas if workload and view.direct_autoscalers else baseline
+    peak = compute_peak(previous, normal_count, acted_on, view.scale.spec.peak_replicas, now)
+
     return ScaleStatus(
         observed_generation=generation,
         conditions=build_conditions(updates, previous.conditions, generation, now),
@@ -41,7 +47,10 @@ def build_status(
         progress=rollout.progress,
         desired_replicas=resolved.replicas,
         decided_by=resolved.decided_by,
-        baseline_replicas=resolve_baseline(intents),
+        baseline_replicas=baseline,
+        peak_replicas=peak.replicas,
+        recent_peaks=peak.recent,
+        excluded_baseline=peak.excluded,
         replicas=pods.total,
         ready_replicas=pods.ready,
         workload_replicas=workload.replicas if workload and view.direct_autoscalers else None,

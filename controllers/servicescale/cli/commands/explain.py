@@ -9,6 +9,7 @@ from servicescale.cli.support import clusters, flags, terminal
 if TYPE_CHECKING:
     from servicescale.api.scale import ServiceScale
     from servicescale.nodes.disruption.explanation import NodeExplanation
+    from servicescale.operations.failover.promotion import ServiceTier
     from servicescale.runtime.client import Api
 
 _NODE_KINDS = ("node", "nodes", "no")
@@ -25,6 +26,7 @@ def explain(
 
     For node/NAME, say why the node will be removed or kept.
     """
+    from servicescale.operations.failover.promotion import read_service_tier
     from servicescale.operations.references import parse_reference, read_service_scale
 
     reference = parse_reference(name)
@@ -35,24 +37,33 @@ def explain(
 
             _show_node(await explain_node(api, reference.name), output)
         else:
-            _show_service(await read_service_scale(api, reference, namespace), output)
+            scale = await read_service_scale(api, reference, namespace)
+            _show_service(scale, await read_service_tier(api, scale), output)
 
     clusters.run_on_clusters(kubeconfig, context, explain_in_cluster, output)
 
 
-def _show_service(scale: "ServiceScale", output: terminal.OutputFormat | None) -> None:
-    from servicescale.operations.explain import build_explanation, describe_count, describe_status
+def _show_service(scale: "ServiceScale", service_tier: "ServiceTier", output: terminal.OutputFormat | None) -> None:
+    from servicescale.operations.explain import (
+        build_explanation,
+        describe_count,
+        describe_status,
+        describe_tier,
+        dump_tier,
+    )
 
     now = times.now()
     if output:
-        clusters.emit(build_explanation(scale, now), output)
+        clusters.emit(build_explanation(scale, now) | dump_tier(scale, service_tier), output)
         return
     _show_intents(scale, now)
     tier = "no tier" if scale.spec.tier is None else f"tier {scale.spec.tier}"
     terminal.show("")
     terminal.show(f"{scale.metadata.key} ({scale.spec.target_ref}, {tier}): {describe_count(scale, now)}.")
-    for line in describe_status(scale):
+    for line in (*describe_status(scale), *describe_tier(scale, service_tier)):
         terminal.show(line)
+    if (scale.status.peak_replicas or 0) > (scale.status.baseline_replicas or 0):
+        terminal.show(f"Its peak is {scale.status.peak_replicas}.")
     if scale.status.history:
         rows = [
             [times.format_time(change.time), change.from_, change.to, change.decided_by]

@@ -6,7 +6,8 @@ node. From the demand, `shedding` finds the least shed, `restore` what may come 
 which `issues` adds what stands in the way besides room, with `quotas` and `quota_usage`.
 
 `refusals` takes out of the demand the pods that cannot be created, `lost_nodes` the room of nodes that are not ready,
-and `causes` says why a service waits.
+and `causes` says why a service waits. `peaks` turns the input into what it would be at the peak, and `placement` puts
+pods that do not exist yet on nodes.
 
 `assumptions` judges the same input without a zone, where `zone_spread` finds the pods that a spread would keep waiting.
 `totals` gives a plan, and a cluster, in cores and memory.

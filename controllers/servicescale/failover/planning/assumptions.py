@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from servicescale.api.failover import ANY_ZONE, Failover, Verdict, ViabilityAssumptions
-from servicescale.failover.planning import lost_nodes
+from servicescale.failover.planning import lost_nodes, peaks
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.snapshot import PlanInput
@@ -30,6 +30,8 @@ def get_assumptions(failover: Failover) -> ViabilityAssumptions:
 
 def assess_under(plan_input: PlanInput, assumptions: ViabilityAssumptions, now: datetime) -> AssumedPlan:
     """The one entry point for the standing verdict, the commands and the console. It is pure."""
+    if assumptions.at == "Peak":
+        plan_input = peaks.assume_peak(plan_input, now)
     return assess_zone_loss(plan_input, assumptions.without_zone, now)
 
 

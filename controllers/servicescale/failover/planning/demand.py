@@ -215,8 +215,7 @@ class FailoverDemand:
     def _plan_service(self, workload: WorkloadRef, scale: ServiceScale) -> PlannedService | None:
         failover = self.failover
         key = scale.metadata.key
-        namespace_labels = self.snapshot.get_namespace_labels(scale)
-        full = policy.compute_full_intent(failover, scale, namespace_labels, self.snapshot.wiped_bases.get(key))
+        full = self.snapshot.compute_full_intent(failover, scale)
         if full is None or scale.spec.tier is None:
             return None
         is_raised = policy.is_floor(full)

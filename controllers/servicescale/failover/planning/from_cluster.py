@@ -25,9 +25,10 @@ from servicescale.eviction.pdb import Pdb
 from servicescale.failover import policy
 from servicescale.failover.planning import karpenter
 from servicescale.failover.planning.karpenter import KarpenterClaim
+from servicescale.failover.planning.peaks import list_planned_scales
 from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.planning.snapshot import CapacitySnapshot, NextPod, PlanInput, UnreadableObject
-from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
+from servicescale.failover.services import build_service_snapshot, copy_namespace_labels
 from servicescale.manifests.fields import Fields
 from servicescale.runtime import resources
 from servicescale.runtime.client import Api
@@ -39,6 +40,7 @@ from servicescale.runtime.resources import Resource
 from servicescale.runtime.sync import require_sync
 from servicescale.runtime.tasks import Tasks, gather_limited
 from servicescale.sizing.matching import RecommendedRequests
+from servicescale.workloads.autoscalers import Autoscaler
 from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
 from servicescale.workloads.refs import WorkloadRef
 
@@ -128,7 +130,8 @@ class PlannerCaches:
         next_pods = {}
         for scale in scales:
             workload = WorkloadRef.of_target(scale)
-            if scale.spec.tier is not None and (next_pod := self._find_next_pod(workload)):
+            may_grow = scale.spec.tier is not None or policy.find_peak(scale) > scale.status.replicas
+            if may_grow and (next_pod := self._find_next_pod(workload)):
                 next_pod = next_pod.apply_defaults(defaults.get(workload.key.namespace))
                 next_pods[workload] = next_pod.apply_recommendation(workload, self._recommended)
         pending = [pod for pod in state.list_unbound_pods() if not pod.deleted and not pod.is_daemon_or_static]
@@ -234,6 +237,7 @@ async def read_plan_input(
         factory = InformerFactory(api, tasks, clock=clock)
         caches = PlannerCaches(factory, karpenter_catalog)
         scales = factory.informer(resources.SERVICE_SCALES, ServiceScale.parse)
+        autoscalers = factory.informer(resources.HPAS, Autoscaler.parse)
         await caches.discover_karpenter()
         await require_sync([scales], tasks)
         for informer in caches.informers:
@@ -242,13 +246,21 @@ async def read_plan_input(
             except ApiError:
                 if not _is_uninstalled(informer):
                     raise
+        notes = []
+        try:
+            await require_sync([autoscalers], tasks)
+        except ApiError as error:
+            if any(rule.autoscaler_max_percent for rule in failover.spec.scale_up):
+                raise
+            notes.append(f"HorizontalPodAutoscalers are not checked: {error}")
         # Only the controller times its sheds, and its status shows those that have missed their deadline.
         blocked = {entry.service for entry in failover.status.blocked}
         overdue = {scale.metadata.key for scale in scales if str(scale.metadata.key) in blocked}
         namespaces = copy_namespace_labels(caches.cluster_state.namespaces)
-        services = ServiceSnapshot(list(scales), namespaces, overdue_sheds=overdue)
-        await caches.read_templates(policy.list_raised_scales(failover, services.scales))
-        return PlanInput(failover, services, caches.snapshot_capacity(failover, services.scales, clock.now()))
+        services = build_service_snapshot(failover, list(scales), namespaces, autoscalers)
+        services = replace(services, overdue_sheds=overdue)
+        await caches.read_templates(list_planned_scales(failover, services.scales))
+        return PlanInput(failover, services, caches.snapshot_capacity(failover, services.scales, clock.now()), notes)
     finally:
         await tasks.close()
 

@@ -3,13 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
 
-from nodepack import Cluster, InstanceType, Labels, Node, Plan, pack
+from nodepack import InstanceType
 from nodepack import Workload as PodGroup
-from nodepack.quantity import sum_resources
-from nodepack.rehearsal import SchedulerSimulation
-from nodepack.requirements import HOSTNAME
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
@@ -20,22 +16,15 @@ from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.cluster.snapshot import Snapshot, build_snapshot
 from servicescale.failover.planning import manifest_objects, manifest_quotas
 from servicescale.failover.planning.lost_nodes import read_unready_nodes
+from servicescale.failover.planning.placement import place_pods
 from servicescale.failover.planning.size_limit import refuse_oversized_raise
 from servicescale.failover.planning.snapshot import CapacitySnapshot, NextPod, PlanInput
-from servicescale.failover.services import ServiceSnapshot, find_governing_scales
+from servicescale.failover.services import build_service_snapshot, complete_namespace_labels, find_governing_scales
 from servicescale.intents.resolution import drop_expired, resolve, resolve_baseline
 from servicescale.manifests.reader import Manifest
 from servicescale.sizing.matching import RecommendedRequests
 from servicescale.workloads.pod_resources import compute_max_resources
 from servicescale.workloads.refs import WorkloadRef
-
-# The API server gives every namespace this label.
-_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
-
-
-class _InitialPlacement(NamedTuple):
-    cluster: Cluster
-    pending: Sequence[PodGroup]
 
 
 def build_plan_input(
@@ -50,7 +39,8 @@ def build_plan_input(
     snapshot = build_snapshot(index, instance_types, counts)
     # The order of the nodes breaks ties. A cluster lists them by name, and files must give the same plan.
     cluster = replace(snapshot.cluster, nodes=sorted(snapshot.cluster.nodes, key=lambda node: node.name))
-    services = ServiceSnapshot(scales, _collect_namespace_labels(scales, cluster))
+    namespaces = complete_namespace_labels(scales, cluster.namespaces)
+    services = build_service_snapshot(failover, scales, namespaces, manifest_objects.read_autoscalers(manifests))
     refuse_oversized_raise(failover, services)
     notes = list(snapshot.warnings)
     if not cluster.nodes and not cluster.pools:
@@ -58,7 +48,7 @@ def build_plan_input(
         cluster = replace(cluster, pools=build_default_pools(instance_types))
     defaults = manifest_objects.read_container_defaults(manifests)
     templates = _read_templates(snapshot, defaults)
-    cluster, pending = _place_pods([_admit(group, snapshot, templates) for group in snapshot.pending], cluster)
+    cluster, pending = place_pods([_admit(group, snapshot, templates) for group in snapshot.pending], cluster)
 
     existing = [*(group for node in cluster.nodes for group in node.pods), *pending]
     next_pods = _merge_next_pods(_read_samples(index, snapshot, existing, defaults), templates)
@@ -102,49 +92,6 @@ def _find_unknown_counts(scales: Sequence[ServiceScale], index: ManifestIndex) -
         if workload in index.workloads and resolve_baseline(scale.spec.intents) is None:
             unknown.add(scale.metadata.key)
     return unknown
-
-
-def _collect_namespace_labels(scales: Sequence[ServiceScale], cluster: Cluster) -> dict[str, Labels]:
-    names = {scale.metadata.namespace for scale in scales}
-    return {name: {_NAMESPACE_NAME_LABEL: name, **cluster.namespaces.get(name, {})} for name in names}
-
-
-def _place_pods(groups: Sequence[PodGroup], cluster: Cluster) -> _InitialPlacement:
-    """Spread the pods as the scheduler would have. If that leaves some pending, they must have been packed."""
-    if not groups:
-        return _InitialPlacement(cluster, [])
-    if cluster.nodes:
-        simulation = SchedulerSimulation(groups, cluster, seed=0)
-        simulation.schedule()
-        if not simulation.list_pending():
-            return _InitialPlacement(simulation.build_cluster(), [])
-    # One workload can have several groups, so the packer gets each group's position as its key.
-    numbered = [replace(group, key=position) for position, group in enumerate(groups)]
-    plan = pack(numbered, cluster, preferences=False, thorough=False)
-    pending = [replace(groups[entry.key], count=entry.count) for entry in plan.unschedulable]
-    return _InitialPlacement(_apply_plan(plan, groups, cluster), pending)
-
-
-def _apply_plan(plan: Plan, groups: Sequence[PodGroup], cluster: Cluster) -> Cluster:
-    """Return the cluster with the plan's pods and new nodes. The plan's keys are positions in `groups`."""
-
-    def list_groups(counts: Mapping[int, int]) -> list[PodGroup]:
-        return [replace(groups[position], count=count) for position, count in counts.items()]
-
-    nodes = []
-    for node in cluster.nodes:
-        added = list_groups(plan.existing_by_key.get(node.name, {}))
-        nodes.append(replace(node, pods=(*node.pods, *added)))
-    pools = {pool.name: pool for pool in cluster.pools}
-    for number, new_node in enumerate(plan.new_nodes):
-        pool = pools[new_node.pool]
-        name = f"{pool.name} #{number}"
-        labels = {**new_node.labels, HOSTNAME: name}
-        nodes.append(Node(name, new_node.allocatable, labels, pool.taints, list_groups(new_node.pods_by_key)))
-        instance_type = next(offered for offered in pool.instance_types if offered.name == new_node.instance_type)
-        node_usage = {resource: instance_type.usage(resource) for resource in pool.limits}
-        pools[pool.name] = replace(pool, usage=sum_resources([pool.usage, node_usage]))
-    return replace(cluster, nodes=nodes, pools=list(pools.values()))
 
 
 def _read_templates(snapshot: Snapshot, defaults: Mapping[str, ContainerDefaults]) -> dict[WorkloadRef, NextPod]:

@@ -10,7 +10,7 @@ from servicescale.api.wording import pluralize
 from servicescale.cluster.convert.pods import describe_other_scheduler
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.eviction.pdb import Pdb
-from servicescale.failover import policy
+from servicescale.failover import notices, policy
 from servicescale.failover.planning.causes import describe_lost_pods
 from servicescale.failover.planning.demand import FailoverDemand, PlannedService
 from servicescale.failover.planning.quota_usage import PodCountChange, describe_refusals
@@ -25,6 +25,8 @@ _NAMESPACE_BOUND_KINDS = (
     resources.PVCS.kind,
     resources.VERTICAL_SCALES.kind,
 )
+# Present counts are well below the peak at this share of it, since the margin of a 1.3x fleet is then used up.
+_MAX_PERCENT_OF_PEAK = 75
 
 
 class PlanIssue(NamedTuple):
@@ -44,6 +46,9 @@ def find_issues(demand: FailoverDemand, after: Mapping[Key, int]) -> Iterator[Pl
     if not demand.raised:
         name = demand.failover.metadata.name
         yield PlanIssue(PlanIssueKind.NOTHING_RAISED, name, "it selects no ServiceScale in a raised tier")
+    yield from _check_peak(demand)
+    for notice in notices.list_warnings(demand.failover, demand.snapshot):
+        yield PlanIssue(notice.kind, str(notice.service), notice.message)
     yield from _check_quotas(demand, after)
     yield from _check_pdbs(demand, after)
     for scale in sorted(demand.snapshot.scales, key=lambda scale: scale.metadata.key):
@@ -60,6 +65,25 @@ def _check_unreadable(demand: FailoverDemand) -> Iterator[PlanIssue]:
         if kind not in _NAMESPACE_BOUND_KINDS or key.namespace in raised_namespaces:
             message = f"this {kind} cannot be read: {cause}"
             yield PlanIssue(PlanIssueKind.UNREADABLE_OBJECT, str(key), message, is_blocking=True)
+
+
+def _check_peak(demand: FailoverDemand) -> Iterator[PlanIssue]:
+    raised = [service.scale for service in demand.raised]
+    for key in sorted(set(demand.capacity.unknown_sizes) - {scale.metadata.key for scale in raised}):
+        message = "it would have more pods at its peak, and its pod template cannot be read"
+        yield PlanIssue(PlanIssueKind.UNKNOWN_SIZE, str(key), message, is_blocking=True)
+    for subject, scales in (("the raised tiers", raised), ("the services", demand.governing.values())):
+        present = 0
+        peak = 0
+        for scale in scales:
+            if not scale.spec.suspend:
+                count = policy.find_normal_count(scale) or 0
+                present += count
+                peak += max(count, policy.find_peak(scale))
+        if peak and present * 100 <= peak * _MAX_PERCENT_OF_PEAK:
+            message = f"{subject} run {pluralize(present, 'pod')}, and {peak} at their peak; plan with --at peak"
+            yield PlanIssue(PlanIssueKind.BELOW_PEAK, demand.failover.metadata.name, message)
+            return
 
 
 def _check_unmodelled(demand: FailoverDemand) -> Iterable[PlanIssue]:

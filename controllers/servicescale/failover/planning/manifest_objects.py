@@ -23,6 +23,7 @@ from servicescale.manifests.reader import Manifest
 from servicescale.manifests.unknown_fields import refuse_unknown_fields
 from servicescale.runtime import resources
 from servicescale.runtime.resources import SCALED_OBJECTS, Resource
+from servicescale.workloads.autoscalers import Autoscaler
 from servicescale.workloads.kinds import SCALABLE_KINDS, GroupKind, find_kind, parse_group
 from servicescale.workloads.refs import WorkloadRef
 
@@ -30,6 +31,7 @@ M = TypeVar("M", bound=Model)
 
 _CREATED_KINDS = {resource.kind: resource for resource in (resources.DEPLOYMENTS, resources.CLONE_SETS)}
 _AUTOSCALER_MINIMUMS = ((resources.HPAS, "minReplicas"), (SCALED_OBJECTS, "minReplicaCount"))
+_DEFAULT_KEDA_MAXIMUM = 100
 
 
 def find_failover(manifests: Sequence[Manifest], name: str) -> Failover:
@@ -62,6 +64,11 @@ def _parse_failover(manifest: Manifest) -> Failover:
     return failover
 
 
+def read_failovers(manifests: Sequence[Manifest]) -> list[Failover]:
+    names = dict.fromkeys(_read_key(manifest).name for manifest in select_kind(manifests, resources.FAILOVERS))
+    return [find_failover(manifests, name) for name in names]
+
+
 def read_scales(
     manifests: Sequence[Manifest], index: ManifestIndex, minimums: Mapping[WorkloadRef, int]
 ) -> list[ServiceScale]:
@@ -90,13 +97,41 @@ def read_autoscaler_minimums(manifests: Sequence[Manifest]) -> dict[WorkloadRef,
     for resource, field_name in _AUTOSCALER_MINIMUMS:
         for manifest in select_kind(manifests, resource):
             with manifest.fields() as fields:
-                target = fields["spec"]["scaleTargetRef"]
-                # KEDA's target is a Deployment by default, and its HPA's minimum is 1 even if it scales to zero.
-                group = parse_group(target.string("apiVersion", resources.DEPLOYMENTS.api_version))
-                kind = target.string("kind", resources.DEPLOYMENTS.kind)
-                key = Key(_read_key(manifest).namespace, target.string("name", None))
-                minimums[WorkloadRef(group, kind, key)] = max(1, fields["spec"].integer(field_name, 1, 0, MAX_REPLICAS))
+                minimum = fields["spec"].integer(field_name, 1, 0, MAX_REPLICAS)
+            # The minimum of KEDA's HPA is 1 even if it scales to zero.
+            minimums[_read_scale_target(manifest)] = max(1, minimum)
     return minimums
+
+
+def read_autoscalers(manifests: Sequence[Manifest]) -> list[Autoscaler]:
+    """Return the HorizontalPodAutoscalers, with those that KEDA would create."""
+    autoscalers = {}
+    for manifest in select_kind(manifests, SCALED_OBJECTS):
+        namespace, name = _read_key(manifest)
+        with manifest.fields() as fields:
+            spec = fields["spec"]
+            hpa_name = spec["advanced"]["horizontalPodAutoscalerConfig"].string("name", f"keda-hpa-{name}")
+            maximum = spec.integer("maxReplicaCount", _DEFAULT_KEDA_MAXIMUM)
+        key = Key(namespace, hpa_name)
+        autoscalers[key] = Autoscaler(key, _read_scale_target(manifest), maximum)
+    for manifest in select_kind(manifests, resources.HPAS):
+        key = _read_key(manifest)
+        with manifest.fields() as fields:
+            # A patch that only points an HPA at its ServiceScale has no maximum.
+            if "maxReplicas" in fields["spec"]:
+                maximum = fields["spec"].integer("maxReplicas", None, 1)
+                desired = fields["status"].integer("desiredReplicas", 0)
+                autoscalers[key] = Autoscaler(key, _read_scale_target(manifest), maximum, desired_replicas=desired)
+    return list(autoscalers.values())
+
+
+def _read_scale_target(autoscaler: Manifest) -> WorkloadRef:
+    with autoscaler.fields() as fields:
+        target = fields["spec"]["scaleTargetRef"]
+        # KEDA's target is a Deployment by default.
+        group = parse_group(target.string("apiVersion", resources.DEPLOYMENTS.api_version))
+        kind = target.string("kind", resources.DEPLOYMENTS.kind)
+        return WorkloadRef(group, kind, Key(_read_key(autoscaler).namespace, target.string("name", None)))
 
 
 def check_node_pools(manifests: Sequence[Manifest]) -> None:

@@ -35,6 +35,8 @@ class OneShotPlan:
     has_pools: bool
     """Whether nodes can be launched, so that instance types and prices matter."""
     solve_seconds: float
+    source: PlanInput
+    """As it was read, before any assumption."""
 
 
 async def plan_from_cluster(
@@ -70,4 +72,5 @@ def compute_plan(plan_input: PlanInput, assumptions: ViabilityAssumptions, now: 
         notes=plan_input.notes,
         has_pools=bool(plan_input.capacity.cluster.pools),
         solve_seconds=time.perf_counter() - started,
+        source=plan_input,
     )

@@ -51,6 +51,8 @@ def plan_standby(
     verdict = _describe_fit(plan) if plan.viable else _describe_blockers(assumed.report)
     if assumed.lost_zone:
         verdict = verdict._replace(message=f"without zone {assumed.lost_zone}, {verdict.message}")
+    if get_assumptions(failover).at == "Peak":
+        verdict = verdict._replace(message=f"at the peak, {verdict.message}")
     return PlannerResult(plan=plan, viability=verdict)
 
 

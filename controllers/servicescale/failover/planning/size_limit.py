@@ -1,9 +1,11 @@
 """Stops a plan that is too large to compute, before any pod is placed."""
 
+from collections.abc import Iterable
+
+from nodepack import Workload as PodGroup
 from servicescale.api.errors import InputError
 from servicescale.api.failover import Failover
 from servicescale.cluster.snapshot import MAX_PODS
-from servicescale.failover import policy
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.reasons import PlanIssueKind
@@ -13,7 +15,7 @@ from servicescale.failover.services import ServiceSnapshot
 def refuse_oversized_raise(failover: Failover, services: ServiceSnapshot) -> None:
     total = 0
     for scale in services.scales:
-        intent = policy.compute_full_intent(failover, scale, services.get_namespace_labels(scale))
+        intent = services.compute_full_intent(failover, scale)
         if intent and intent.min_replicas:
             total += intent.min_replicas
     if total > MAX_PODS:
@@ -28,3 +30,9 @@ def check_size(demand: FailoverDemand) -> PlanIssue | None:
         return None
     message = f"it would add {total:,} pods, past the limit of {MAX_PODS:,}"
     return PlanIssue(PlanIssueKind.NOT_MODELLED, demand.failover.metadata.name, message, is_blocking=True)
+
+
+def check_peak_size(added: Iterable[PodGroup]) -> None:
+    total = sum(group.count for group in added)
+    if total > MAX_PODS:
+        raise InputError(f"the peak would add {total:,} pods, past the limit of {MAX_PODS:,}")

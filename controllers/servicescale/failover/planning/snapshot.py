@@ -69,6 +69,8 @@ class CapacitySnapshot:
     """For the volume claims that exist, and the default StorageClass."""
     unknown_counts: Collection[Key] = ()
     """The ServiceScales for which the manifests give no count, so that the room that their pods take is not known."""
+    unknown_sizes: Collection[Key] = ()
+    """The ServiceScales that would have more pods at their peak, and whose pod template cannot be read."""
     pdbs: Sequence[Pdb] = ()
     node_created_at: Mapping[str, datetime] = field(default_factory=dict)
     """By the node's name. A node that is still in flight is absent."""

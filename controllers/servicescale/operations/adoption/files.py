@@ -47,13 +47,13 @@ def build_adoption_files(plans: Sequence[AdoptionPlan]) -> dict[Path, str]:
     for plan in sorted(plans, key=lambda plan: plan.target):
         is_scale_generated = plan.existing is not None and plan.existing.metadata.controller is not None
         if not is_scale_generated:
-            files |= _build_file("", plan.build_manifest(), _SCALE_ADVICE)
+            files |= build_file("", plan.build_manifest(), _SCALE_ADVICE)
         for scaler in plan.scalers:
             files |= _build_patch_files(scaler.build_patch(plan.scale_ref))
         if owner := gitops.find_gitops_owner(plan.raw):
             workloads_by_owner[owner].append(plan.target)
     for owner, workloads in workloads_by_owner.items():
-        files |= _build_file("gitops", gitops.build_ignore_settings(owner, workloads), _GITOPS_ADVICE[owner.resource])
+        files |= build_file("gitops", gitops.build_ignore_settings(owner, workloads), _GITOPS_ADVICE[owner.resource])
     return files
 
 
@@ -68,9 +68,9 @@ def build_release_files(
     manifest = _build_standalone_manifest(plan.resource, workload)
     if plan.service:
         manifest["spec"] = workload["spec"] | {"replicas": replicas}
-        files |= _build_file("", manifest, _WORKLOAD_ADVICE)
+        files |= build_file("", manifest, _WORKLOAD_ADVICE)
         if pdb and plan.service.spec.disruption_budget:
-            files |= _build_file("", _build_standalone_manifest(PDBS, pdb), _WORKLOAD_ADVICE)
+            files |= build_file("", _build_standalone_manifest(PDBS, pdb), _WORKLOAD_ADVICE)
     elif not plan.scalers and not plan.has_direct_scaler:
         patch = manifest | {"metadata": plan.target_key._asdict(), "spec": {"replicas": replicas}}
         files |= _build_patch_files(patch, "\n# Also remove the rule that ignores its /spec/replicas.")
@@ -79,7 +79,7 @@ def build_release_files(
 
 def _build_patch_files(patch: Json, further_advice: str = "") -> dict[Path, str]:
     entry = _format_file({"patches": [_build_kustomize_entry(patch)]}, _KUSTOMIZE_ADVICE + further_advice)
-    return _build_file("patches", patch, _PATCH_ADVICE + further_advice) | {_build_path("kustomize", patch): entry}
+    return build_file("patches", patch, _PATCH_ADVICE + further_advice) | {_build_path("kustomize", patch): entry}
 
 
 def _build_kustomize_entry(patch: Json) -> Json:
@@ -116,7 +116,7 @@ def _build_standalone_manifest(resource: Resource, raw: Json) -> Json:
     return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "spec": raw["spec"]}
 
 
-def _build_file(folder: str, manifest: Json, advice: str) -> dict[Path, str]:
+def build_file(folder: str, manifest: Json, advice: str) -> dict[Path, str]:
     return {_build_path(folder, manifest): _format_file(manifest, advice)}
 
 

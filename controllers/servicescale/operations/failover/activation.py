@@ -36,7 +36,7 @@ async def prepare_start(api: Api, name: str, request: IncidentRequest, reporter:
         reporter.warn(f"Failover {name}: {problem}; remove the field from the manifest, or pause the sync")
     if failover.is_in_progress(now) and failover.incident.is_drill and not request.is_drill:
         reporter.warn("this replaces the running drill with a real failover, which does not end by itself")
-    await _require_services(api, request.exempt)
+    await require_services(api, request.exempt)
     return started
 
 
@@ -48,7 +48,7 @@ async def start(api: Api, name: str, request: IncidentRequest, confirmed: Genera
             raise UserError(f"Failover {name} was changed while you decided, so nothing was done; run this again")
         return incident.build_started_failover(failover, request, times.now()).spec
 
-    return await _update_spec(api, name, build_spec)
+    return await update_spec(api, name, build_spec)
 
 
 async def stop(api: Api, name: str, namespace: str | None) -> StopResult:
@@ -59,7 +59,7 @@ async def stop(api: Api, name: str, namespace: str | None) -> StopResult:
             raise InputError("stop fails back every namespace; drop -n, or use `failover exempt` for single services")
         return replace(failover.spec, active=False)
 
-    raw = await _update_spec(api, name, build_spec)
+    raw = await update_spec(api, name, build_spec)
     failover = Failover.parse(raw)
     is_in_standby = failover.status.phase in (None, Phase.STANDBY)
     # The controller may still act on a recent start, until it has observed the stop.
@@ -78,11 +78,11 @@ async def exempt(api: Api, name: str, services: Sequence[Key], *, undo: bool) ->
         return replace(failover.spec, incident=replace(failover.incident, exempt=exemptions))
 
     if not undo:
-        await _require_services(api, services)
-    return await _update_spec(api, name, build_spec)
+        await require_services(api, services)
+    return await update_spec(api, name, build_spec)
 
 
-async def _require_services(api: Api, services: Sequence[Key]) -> None:
+async def require_services(api: Api, services: Sequence[Key]) -> None:
     """A misspelt exemption would protect nothing. A user who may not read ServiceScales can still write one."""
     for key in services:
         try:
@@ -93,7 +93,7 @@ async def _require_services(api: Api, services: Sequence[Key]) -> None:
 
 
 @objects.retry_edit
-async def _update_spec(api: Api, name: str, build_spec: Callable[[Failover], FailoverSpec]) -> Json:
+async def update_spec(api: Api, name: str, build_spec: Callable[[Failover], FailoverSpec]) -> Json:
     raw = await read_failover(api, name)
     failover = Failover.parse(raw)
     edits = _build_edits(failover.spec.dump(), build_spec(failover).dump())

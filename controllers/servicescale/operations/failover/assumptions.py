@@ -15,8 +15,11 @@ class AssumptionFlags:
     """Each is None if its flag was not given."""
 
     without_zone: str | None = None
+    at: str | None = None
 
     def __post_init__(self) -> None:
+        if self.at is not None and self.at.lower() not in ("now", "peak"):
+            raise InputError(f"--at has {self.at!r}; choose from now, peak")
         if self.without_zone == "":
             raise InputError("--without-zone is empty; give a zone, any, or none")
 
@@ -24,6 +27,8 @@ class AssumptionFlags:
         """Return the Failover with the flags in `spec.viability`. What is stored there holds only in Standby."""
         stored = None if failover.is_in_progress(now) else failover.spec.viability
         assumptions = stored or ViabilityAssumptions()
+        if self.at is not None:
+            assumptions = replace(assumptions, at="Peak" if self.at.lower() == "peak" else "Now")
         if self.without_zone is not None:
             special_values = {ANY_ZONE.lower(): ANY_ZONE, _NO_ZONE: None}
             zone = special_values.get(self.without_zone.lower(), self.without_zone)

@@ -9,16 +9,21 @@ from servicescale.api import times
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Json
 from servicescale.catalog.builtin import load_builtin_catalog
+from servicescale.failover import notices
 from servicescale.failover.planning import oneshot
 from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.manifest_objects import find_failover
 from servicescale.failover.planning.viability import ViabilityReport
 from servicescale.manifests.reader import read_manifests
+from servicescale.operations.dependencies import inventory
+from servicescale.operations.dependencies.calls import CallGraph, find_calls
+from servicescale.operations.dependencies.report import find_undeclared
 from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest, build_planned_failover
 from servicescale.operations.pack import BUILTIN_CATALOG_NOTICE, dump_new_node
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
+from servicescale.runtime.errors import ApiError
 
 
 class ComputedPlan(NamedTuple):
@@ -44,7 +49,7 @@ def plan_from_files(
         reporter.warn(note)
     if plan.has_pools and not catalog:
         reporter.info(BUILTIN_CATALOG_NOTICE)
-    return ComputedPlan(failover, dump_plan(plan))
+    return ComputedPlan(failover, dump_plan(plan, find_calls(manifests)))
 
 
 async def plan_from_cluster(
@@ -53,16 +58,28 @@ async def plan_from_cluster(
     plan = await oneshot.plan_from_cluster(api, failover, catalog)
     for note in plan.notes:
         reporter.warn(note)
-    return ComputedPlan(failover, dump_plan(plan))
+    try:
+        calls = await inventory.read_calls(api)
+    except ApiError as error:
+        reporter.warn(f"undeclared dependencies are not checked: {error}")
+        calls = None
+    return ComputedPlan(failover, dump_plan(plan, calls))
 
 
-def dump_plan(plan: oneshot.OneShotPlan) -> Json:
+def dump_plan(plan: oneshot.OneShotPlan, calls: CallGraph | None = None) -> Json:
+    """With `calls`, undeclared dependencies are among the obstacles."""
+    source = plan.source
+    issues = list(plan.report.issues)
+    if calls:
+        undeclared = find_undeclared(source.failover, source.services, calls)
+        issues += [PlanIssue(notice.kind, str(notice.service), notice.message) for notice in undeclared]
     services = _dump_services(plan.report)
     return plan.summary.dump() | {
         "tiers": _sum_by_tier(services),
         "services": services,
+        "promotions": [entry.dump() for entry in notices.list_promotions(source.failover, source.services)],
         "nodes": [dump_new_node(node) for node in plan.report.new_nodes],
-        "obstacles": dump_issues(plan.report.issues),
+        "obstacles": dump_issues(issues),
         "assumptions": plan.assumptions.dump(),
         "lostZone": plan.lost_zone,
         "zones": [{"zone": zone, "verdict": str(verdict)} for zone, verdict in plan.verdicts_by_zone.items()],

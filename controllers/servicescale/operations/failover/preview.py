@@ -8,7 +8,7 @@ from servicescale.api import times
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
-from servicescale.failover import policy
+from servicescale.failover import policy, tiers
 from servicescale.intents.resolution import drop_expired, resolve
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import NAMESPACES, SERVICE_SCALES
@@ -38,7 +38,8 @@ def compute_changes(
 ) -> list[ServiceChange]:
     """Return a change for each service that the Failover selects, ordered by tier."""
     changes = []
-    for scale in scales:
+    stored = list(scales)
+    for scale in tiers.apply_promotions(stored, tiers.compute_promotions(stored, failover.incident.tiers)):
         labels = namespace_labels.get(scale.metadata.namespace, {})
         rule = policy.find_service_rule(failover, scale, labels)
         if rule is None or scale.spec.tier is None:

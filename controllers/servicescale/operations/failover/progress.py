@@ -75,6 +75,7 @@ def describe_incident(failover: Failover) -> list[str]:
     overrides = {
         "Percent": ", ".join(f"tier {tier} at {percent}%" for tier, percent in percent_by_tier),
         "Exempt": ", ".join(incident.exempt or ()),
+        "Tiers": ", ".join(f"{service} as {tier}" for service, tier in sorted((incident.tiers or {}).items())),
         "Only in": ", ".join(incident.namespaces or ()),
         "Shedding": incident.shedding,
         "Ends at": times.format_time(incident.until, "seconds") if incident.until else None,

@@ -27,6 +27,10 @@ DrillNamespacesOption = Annotated[
 ExemptOption = Annotated[
     list[str] | None, typer.Option(metavar="NS/SERVICE", help="Leave this service alone. Can be repeated.")
 ]
+AtOption = Annotated[
+    str | None,
+    typer.Option(metavar="now|peak", help="Take the present counts, or the peaks. By default spec.viability's."),
+]
 WithoutZoneOption = Annotated[
     str | None,
     typer.Option(
@@ -49,6 +53,7 @@ def plan(
     ] = None,
     percent: PercentOption = None,
     exempt: ExemptOption = None,
+    at: AtOption = None,
     without_zone: WithoutZoneOption = None,
     drill: Annotated[bool, typer.Option("--drill", help="Plan a drill, which sheds in full.")] = False,
     namespaces: DrillNamespacesOption = None,
@@ -71,7 +76,7 @@ def plan(
     # Without --drill, -n is ignored, since an alias may give that flag to every command.
     drill_namespaces = namespaces if drill else None
     request = IncidentRequest.parse(percent or (), exempt or (), drill=drill, namespaces=drill_namespaces or ())
-    assumed = AssumptionFlags(without_zone=without_zone)
+    assumed = AssumptionFlags(at=at, without_zone=without_zone)
     instance_types = () if catalog is None else read_catalog(catalog)
     if not files:
         from servicescale.cli.commands.failover import actions
@@ -179,4 +184,30 @@ def exempt(
     keys = [parse_service_key(text, namespace) for text in services]
     run_on_clusters(
         kubeconfig, context, lambda api: actions.exempt(api, name, keys, output, undo=undo), output, dry_run=dry_run
+    )
+
+
+@app.command()
+def promote(
+    name: NameArgument,
+    services: Annotated[list[str], typer.Argument(metavar="NS/SERVICE...", help="The ServiceScales.")],
+    tier: Annotated[int | None, typer.Option(metavar="T", min=0, max=5, help="The tier to count them as.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Put the services back in their usual tiers.")] = False,
+    dry_run: flags.DryRunOption = False,
+    output: flags.OutputOption = None,
+    namespace: flags.NamespaceOption = None,
+    _yes: HiddenYesOption = False,
+    kubeconfig: flags.KubeconfigOption = None,
+    context: ContextsOption = None,
+) -> None:
+    """Count services, and what they depend on, as another tier until a running failover ends."""
+    from servicescale.cli.commands.failover.promote import promote
+    from servicescale.operations.failover.incident import parse_service_key
+
+    if tier is None and not undo:
+        raise InputError("give the tier to count the service as, like --tier 0, or --undo")
+    keys = [parse_service_key(text, namespace) for text in services]
+    new_tier = None if undo else tier
+    run_on_clusters(
+        kubeconfig, context, lambda api: promote(api, name, keys, new_tier, output), output, dry_run=dry_run
     )

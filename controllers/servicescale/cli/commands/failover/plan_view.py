@@ -8,15 +8,18 @@ from rich.console import Console
 
 from servicescale.api.errors import UserError
 from servicescale.api.failover import Failover, Verdict
+from servicescale.api.failover_status import PromotedService
 from servicescale.api.keys import Json, Key
 from servicescale.api.wording import pluralize
 from servicescale.cli.support import amounts, clusters, terminal
 from servicescale.failover.reasons import PlanIssueKind
+from servicescale.failover.tiers import describe_promotion
 from servicescale.operations.failover.preview import ServiceChange
 from servicescale.operations.failover.progress import describe_incident, summarize_plan
 
 _MAX_SERVICES_PER_TIER = 6
 _MAX_ISSUES_PER_KIND = 10
+_MAX_PROMOTIONS = 20
 _VERDICT_PHRASES = {
     Verdict.VIABLE: "is viable",
     Verdict.NOT_VIABLE: "is not viable",
@@ -35,7 +38,8 @@ def report_plan(failover: Failover, plan: Json, output: terminal.OutputFormat | 
             terminal.show(line)
         _show_tiers(plan["tiers"], plan["services"])
         _show_nodes(plan["nodes"])
-        for line in [*_describe_resources(plan), *describe_issues(plan["obstacles"])]:
+        promotions = _describe_promotions(plan["promotions"])
+        for line in [*_describe_resources(plan), *promotions, *describe_issues(plan["obstacles"])]:
             terminal.show(line)
     if not plan["viable"]:
         blocker = plan["obstacles"][0]
@@ -94,6 +98,13 @@ def _show_nodes(nodes: Sequence[Json]) -> None:
         rows.append([pool, instance_type, zone, capacity_type, count, f"{price * count:.3f}"])
     if rows:
         terminal.show_table(["POOL", "TYPE", "ZONE", "CAPACITY", "NODES", "$/HOUR"], rows)
+
+
+def _describe_promotions(promotions: Sequence[Json]) -> Iterator[str]:
+    for promotion in promotions[:_MAX_PROMOTIONS]:
+        yield f"Promoted: {describe_promotion(PromotedService.parse(promotion))}"
+    if len(promotions) > _MAX_PROMOTIONS:
+        yield f"{len(promotions) - _MAX_PROMOTIONS} more are promoted; -o json has them all."
 
 
 def describe_issues(issues: Sequence[Json]) -> Iterator[str]:

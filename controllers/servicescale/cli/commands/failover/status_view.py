@@ -14,6 +14,7 @@ from servicescale.api import times
 from servicescale.api.failover import VIABLE, Failover, Phase, TierProgress, TierRecord
 from servicescale.api.wording import pluralize
 from servicescale.cli.support import terminal
+from servicescale.failover.tiers import describe_promotion
 from servicescale.operations.failover.progress import describe_incident, describe_phase, is_observed, summarize_plan
 
 _BAR_WIDTH = 20
@@ -35,6 +36,12 @@ def show_failover(failover: Failover) -> None:
         terminal.show(f"Viable: {viable.status}. {detail}")
     for record in status.record:
         terminal.show(_describe_record(record))
+    for promotion in status.promotions or ():
+        terminal.show(f"Promoted: {describe_promotion(promotion)}")
+    for exempt in status.exempt or ():
+        terminal.show(f"Exempt: {exempt.service} has {exempt.ready_replicas} of {exempt.desired_replicas} pods ready")
+    for warning in status.warnings or ():
+        terminal.show(f"Warning: {warning.service}: {warning.message}")
     for blocked in status.blocked:
         terminal.show(f"Blocked: {blocked.service}: {blocked.reason}")
     if status.blocked_count > len(status.blocked):

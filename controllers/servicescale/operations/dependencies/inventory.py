@@ -1,0 +1,57 @@
+"""The objects that dependencies are found in, from a cluster or from files."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from servicescale.api.failover import Failover
+from servicescale.api.keys import Json
+from servicescale.api.scale import ServiceScale
+from servicescale.cluster.manifest_index import ManifestIndex
+from servicescale.failover.planning import manifest_objects
+from servicescale.manifests.reader import Manifest, read_manifests
+from servicescale.operations import objects
+from servicescale.operations.dependencies.calls import CallGraph, find_calls
+from servicescale.operations.references import WORKLOAD_RESOURCES
+from servicescale.runtime.client import Api
+from servicescale.runtime.resources import FAILOVERS, NAMESPACES, SERVICE_SCALES, SERVICES
+
+_ALL_NAMESPACES = ("",)
+
+
+class DependencyInventory(NamedTuple):
+    graph: CallGraph
+    scales: Sequence[ServiceScale]
+    failovers: Sequence[Failover]
+    namespaces: Sequence[Manifest]
+
+
+def read_files(files: Sequence[str]) -> DependencyInventory:
+    manifests = read_manifests(files)
+    scales = manifest_objects.read_scales(manifests, ManifestIndex(manifests), {})
+    failovers = manifest_objects.read_failovers(manifests)
+    return DependencyInventory(
+        find_calls(manifests), scales, failovers, manifest_objects.select_kind(manifests, NAMESPACES)
+    )
+
+
+async def read_cluster(api: Api) -> DependencyInventory:
+    """Our own kinds need not be installed."""
+    graph = await read_calls(api)
+    scales = [ServiceScale.parse(raw) for raw in await objects.list_if_served(api, SERVICE_SCALES, _ALL_NAMESPACES)]
+    failovers = [Failover.parse(raw) for raw in await objects.list_if_served(api, FAILOVERS, _ALL_NAMESPACES)]
+    namespaces = []
+    if any(failover.spec.namespace_selector for failover in failovers):
+        namespaces = [Manifest(raw) for raw in await api.list_all(NAMESPACES)]
+    return DependencyInventory(graph, scales, failovers, namespaces)
+
+
+async def read_calls(api: Api) -> CallGraph:
+    raws: list[Json] = [
+        raw | {"apiVersion": SERVICES.api_version, "kind": SERVICES.kind} for raw in await api.list_all(SERVICES)
+    ]
+    # Every cluster has the Service `kubernetes`, which selects no pods. With no other, the workloads are not read.
+    if any(raw["spec"].get("selector") for raw in raws):
+        for resource in WORKLOAD_RESOURCES:
+            listed = await objects.list_if_served(api, resource, _ALL_NAMESPACES)
+            raws += [raw | {"apiVersion": resource.api_version, "kind": resource.kind} for raw in listed]
+    return find_calls([Manifest(raw) for raw in raws])
