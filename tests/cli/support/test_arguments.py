@@ -40,6 +40,7 @@ def list_commands(grammar, path=()):
 
 
 SEVERAL_CONTEXTS = {
+    "capacity",
     "doctor",
     "explain",
     "failover",
