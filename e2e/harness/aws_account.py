@@ -32,13 +32,17 @@ def _build_tag_specifications(kind, tags):
 
 
 class ManualClock(Clock):
-    """Its monotonic time moves only when a test adds to `seconds`."""
+    """Its monotonic time moves only when a test adds to `seconds`, or by a sleep, which ends at once."""
 
     def __init__(self):
         self.seconds = 0.0
 
     def monotonic(self):
         return self.seconds
+
+    async def sleep(self, seconds):
+        self.seconds += seconds
+        await asyncio.sleep(0)
 
 
 class AwsAccount(contract.CloudFixture):

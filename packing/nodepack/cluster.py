@@ -30,6 +30,8 @@ class InstanceType:
     labels: Labels = field(default_factory=dict)
     capacity: Resources = field(default_factory=dict)
     """What a node counts toward its pool's limits. For a resource that is missing here, its allocatable."""
+    zone_labels: Mapping[str, Labels] = field(default_factory=dict)
+    """By zone, the further labels that a node has there, such as the zone's ID."""
 
     def usage(self, resource: str) -> int:
         """Return what one node of this type counts toward a limit on `resource`."""

@@ -476,7 +476,7 @@ spec:
                     type: boolean
                     default: false
                   tags:
-                    description: Tags for new instances, volumes and network interfaces.
+                    description: Tags for new instances, volumes, network interfaces, fleets, spot requests and launch templates.
                     type: object
                     additionalProperties:
                       type: string
@@ -749,7 +749,7 @@ spec:
                 description: Corrections to the catalog, from the nodes that have registered.
                 type: array
                 items:
-                  description: An instance type whose nodes have less room than the catalog says.
+                  description: An instance type whose nodes have more or less room than the catalog says.
                   type: object
                   properties:
                     instanceType:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nodepack import InstanceType, Labels, Offering
 from nodepack.quantity import CPU, MEMORY, PODS
@@ -49,6 +50,8 @@ def parse_catalog(raw: Json) -> tuple[InstanceType, ...]:
     if region := fields.string("region", _infer_region(zones)):
         shared_labels[REGION] = region
 
+    zone_labels = {zone: fields["zoneLabels"].labels(zone) for zone in fields["zoneLabels"].raw}
+
     instance_types: dict[str, InstanceType] = {}
     offering_count = 0
     offered_zones: set[str] = set()
@@ -59,7 +62,7 @@ def parse_catalog(raw: Json) -> tuple[InstanceType, ...]:
         if len(instance_types) == MAX_INSTANCE_TYPES:
             raise fields.error("instanceTypes", f"has more than the limit of {MAX_INSTANCE_TYPES:,} types")
         instance_type = _parse_instance_type(entry, _read_zones(entry) or zones, shared_labels)
-        instance_types[name] = instance_type
+        instance_types[name] = replace(instance_type, zone_labels=zone_labels)
         offering_count += len(instance_type.offerings)
         if offering_count > MAX_OFFERINGS:
             problem = f"has more than the limit of {MAX_OFFERINGS:,} offerings (types by zones by capacity types)"

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from nodepack import InstanceType, Resources
 from servicescale.api.nodeclass import ObservedAllocatable
-from servicescale.catalog.types import compute_capacity, is_extended_resource
+from servicescale.catalog.types import POD_ENI, compute_capacity, is_extended_resource
 
-# One faulty node must not shrink its type for ever.
+# One faulty node must not resize its type for ever.
 _MAX_OBSERVATION_AGE = timedelta(hours=24)
 
 
@@ -18,30 +18,35 @@ def apply_observations(
     if not observations:
         return types
     observed = {observation.instance_type: observation.allocatable for observation in observations}
-    return tuple(_lower_allocatable(instance_type, observed.get(instance_type.name)) for instance_type in types)
+    return tuple(_correct_allocatable(instance_type, observed.get(instance_type.name)) for instance_type in types)
 
 
-def _lower_allocatable(instance_type: InstanceType, observed: Resources | None) -> InstanceType:
+def _correct_allocatable(instance_type: InstanceType, observed: Resources | None) -> InstanceType:
     if not observed:
         return instance_type
-    allocatable = {name: min(amount, observed.get(name, amount)) for name, amount in instance_type.allocatable.items()}
-    return replace(instance_type, allocatable=allocatable, capacity=compute_capacity(instance_type))
+    allocatable = {name: observed.get(name, amount) for name, amount in instance_type.allocatable.items()}
+    capacity = {name: max(amount, allocatable.get(name, 0)) for name, amount in compute_capacity(instance_type).items()}
+    return replace(instance_type, allocatable=allocatable, capacity=capacity)
 
 
 def add_observation(
     known: Sequence[ObservedAllocatable], instance_type: InstanceType, reported: Resources, now: datetime
 ) -> tuple[ObservedAllocatable, ...]:
-    """Record the resources of which a node reports less than the catalog, and than every earlier node of its type."""
+    """Record each resource of which a node reports another amount than the catalog. Of several, the least counts."""
     earlier = next((entry.allocatable for entry in known if entry.instance_type == instance_type.name), {})
-    lower = {}
-    for resource, expected in _lower_allocatable(instance_type, earlier).allocatable.items():
-        # A device plugin may not have found all of its devices yet.
-        if not is_extended_resource(resource) and 0 < reported.get(resource, 0) < expected:
-            lower[resource] = reported[resource]
-    if not lower:
+    changes = {}
+    for resource, estimate in instance_type.allocatable.items():
+        amount = reported.get(resource)
+        # A device plugin may not have found all of its devices yet. Pod ENIs are reported all at once.
+        if not amount or (is_extended_resource(resource) and resource != POD_ENI):
+            continue
+        is_news = amount < earlier[resource] if resource in earlier else amount != estimate
+        if is_news:
+            changes[resource] = amount
+    if not changes:
         return tuple(known)
     others = [entry for entry in known if entry.instance_type != instance_type.name]
-    return (*others, ObservedAllocatable(instance_type=instance_type.name, allocatable=earlier | lower, since=now))
+    return (*others, ObservedAllocatable(instance_type=instance_type.name, allocatable=earlier | changes, since=now))
 
 
 def prune_observations(known: Iterable[ObservedAllocatable], now: datetime) -> tuple[ObservedAllocatable, ...]:

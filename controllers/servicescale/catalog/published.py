@@ -54,18 +54,23 @@ def list_available_types(
 
 
 def _encode_row(instance_type: InstanceType) -> Json:
-    return {
+    row: Json = {
         "name": instance_type.name,
         "labels": dict(instance_type.labels),
         "capacity": dict(instance_type.capacity),
         "allocatable": dict(instance_type.allocatable),
         "offerings": [list(offering) for offering in instance_type.offerings],
     }
+    if instance_type.zone_labels:
+        row["zoneLabels"] = instance_type.zone_labels
+    return row
 
 
 def _decode_row(row: Json) -> InstanceType:
     offerings = tuple(Offering(*offering) for offering in row["offerings"])
-    return InstanceType(row["name"], row["allocatable"], offerings, row["labels"], row["capacity"])
+    return InstanceType(
+        row["name"], row["allocatable"], offerings, row["labels"], row["capacity"], row.get("zoneLabels", {})
+    )
 
 
 def _apply_shortages(types: tuple[InstanceType, ...], shortages: Iterable[Shortage]) -> tuple[InstanceType, ...]:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from nodepack import InstanceType
-from servicescale.api.conditions import READY, Readiness, ReadinessState, build_conditions
+from servicescale.api.conditions import READY, Readiness, ReadinessState, build_conditions, set_conditions
 from servicescale.api.keys import Key
 from servicescale.api.nodeclass import Catalog, NodeClass, NodeClassStatus
 from servicescale.api.wording import pluralize
@@ -45,10 +45,15 @@ def compute_class_status(
     if _is_edited(node_class) or has_new_images:
         observations = ()
     updates = _compute_readiness(node_class, result).to_conditions()
+    previous_conditions = node_class.status.conditions
+    if isinstance(result, Resolved):
+        conditions = build_conditions([*updates, *result.conditions], previous_conditions, generation, now)
+    else:
+        conditions = set_conditions(updates, previous_conditions, generation, now)
     status = replace(
         node_class.status,
         observed_generation=generation,
-        conditions=build_conditions(updates, node_class.status.conditions, generation, now),
+        conditions=conditions,
         provider=node_class.spec.provider,
         shortages=shortages.prune(known_shortages, now) or None,
         observed_allocatable=observations or None,

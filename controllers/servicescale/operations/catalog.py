@@ -38,7 +38,11 @@ async def read_region_catalog(region: str) -> Sequence[InstanceType]:
 
 def dump_catalog(instance_types: Sequence[InstanceType]) -> Json:
     zones = {offering.zone for instance_type in instance_types for offering in instance_type.offerings}
-    return {"zones": sorted(zones), "instanceTypes": list(map(_dump_instance_type, instance_types))}
+    catalog: Json = {"zones": sorted(zones)}
+    for instance_type in instance_types:
+        for zone, labels in instance_type.zone_labels.items():
+            catalog.setdefault("zoneLabels", {})[zone] = dict(labels)
+    return catalog | {"instanceTypes": list(map(_dump_instance_type, instance_types))}
 
 
 def _dump_instance_type(instance_type: InstanceType) -> Json:

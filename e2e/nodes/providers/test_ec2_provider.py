@@ -106,7 +106,7 @@ def test_the_catalog_command_prints_what_pack_reads(cloud):
     types = {each.name: each for each in parse_catalog(json.loads(subprocess.check_output(command)))}
     assert types.keys() == aws.PRICES.keys()
     offered = next(each for each in resolve(cloud).instance_types if each.name == "m5.large")
-    assert replace(types["m5.large"], offerings=()) == replace(offered, offerings=())
+    assert replace(types["m5.large"], offerings=()) == replace(offered, offerings=(), zone_labels={})
     assert set(types["m5.large"].offerings) == set(offered.offerings)
 
 

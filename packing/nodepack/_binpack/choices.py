@@ -60,14 +60,26 @@ class LaunchChoiceFinder:
         # The load counts a shared volume once a pod, so it can overstate what the planned option must hold.
         valid[planned] = True
 
-        by_price = self._sort_by_price(valid)
-        cheapest = by_price[0]
-        best = planned if options.price[planned] <= options.price[cheapest] else cheapest
-        kept = valid & self._find_cheapest_types(by_price)
+        ordinary = self._drop_special_types(valid)
+        by_price = self._sort_by_price(ordinary)
+        # Of equal prices the first wins: a special type is launched only if it costs less than every ordinary type.
+        contenders = [planned] if ordinary[planned] else []
+        contenders += [by_price[0], planned, self._sort_by_price(valid)[0]]
+        best = min(contenders, key=lambda option: options.price[option])
+        kept = ordinary & self._find_cheapest_types(by_price)
+        kept |= self._find_extras_for_min_values(pool, ordinary, kept)
         kept |= self._find_extras_for_min_values(pool, valid, kept)
         kept |= self._find_extras_for_min_values(pool, substitutes, kept)
         kept[best] = False
         return np.concatenate([[best], self._sort_by_price(kept)])
+
+    def _drop_special_types(self, among: Mask) -> Mask:
+        """Leave out accelerators and then bare metal, where other options remain. Both are scarce and slow to start."""
+        for is_special in (self._options.has_accelerator, self._options.is_metal):
+            ordinary = among & ~is_special
+            if ordinary.any():
+                among = ordinary
+        return among
 
     def _sort_by_price(self, mask: Mask) -> Ints:
         return self._by_price[mask[self._by_price]]

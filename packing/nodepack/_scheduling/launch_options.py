@@ -1,6 +1,6 @@
 """Every node that the pools could launch, as arrays. One row is an option: a pool, a type, an offering and labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from nodepack.requirements import (
     ZONE,
     Labels,
     Requirement,
+    ValueSet,
     intersect,
 )
 
@@ -29,6 +30,10 @@ _MACHINE_DOMAINS = (".kubernetes.io", ".k8s.io", ".karpenter.sh", ".karpenter.k8
 # Subdomains of the above in which a pool may set labels.
 _POOL_DOMAINS = ("node-restriction.kubernetes.io", "node-role.kubernetes.io", "kops.k8s.io")
 _MAX_LABEL_VARIANTS = 64
+# Karpenter's `WellKnownExoticResources`.
+_ACCELERATORS = frozenset(
+    ("nvidia.com/gpu", "amd.com/gpu", "aws.amazon.com/neuron", "aws.amazon.com/neuroncore", "habana.ai/gaudi")
+)
 
 # The node label keys that pods refer to, each with the values that the pods name.
 _RequestedLabels = dict[str, set[str]]
@@ -68,6 +73,10 @@ class LaunchOptions:
         types = list(type_by_id.values())
         self.type = np.array([number_by_id[id(row.instance_type)] for row in self.rows], dtype=np.int64)
         """A number for each distinct instance type."""
+
+        self.is_metal = np.array([_is_metal(instance_type) for instance_type in types], dtype=np.bool_)[self.type]
+        has_accelerator = [not _ACCELERATORS.isdisjoint(instance_type.allocatable) for instance_type in types]
+        self.has_accelerator = np.array(has_accelerator, dtype=np.bool_)[self.type]
 
         allocatable = axes.build_allocatable([instance_type.allocatable for instance_type in types])
         self.room = np.asfortranarray(allocatable[self.type])
@@ -133,6 +142,11 @@ def can_pool_set_label(key: str) -> bool:
     return domain.endswith(_POOL_DOMAINS) or not domain.endswith(_MACHINE_DOMAINS)
 
 
+def _is_metal(instance_type: InstanceType) -> bool:
+    """EC2 names such types like `m5.metal` and `c7i.metal-24xl`, and Google Cloud like `c3-standard-192-metal`."""
+    return "metal" in instance_type.name
+
+
 def _find_requested_labels(pods: Iterable[Pod]) -> _RequestedLabels:
     requested: _RequestedLabels = {}
     for pod in pods:
@@ -154,10 +168,11 @@ def _find_requested_labels(pods: Iterable[Pod]) -> _RequestedLabels:
 def _list_label_variants(pool: Pool, requested: _RequestedLabels) -> list[dict[str, str]]:
     """Return the label sets that the pool can give a node: its own labels, and a value for each key left open."""
     fixed = {**pool.labels, NODE_POOL: pool.name, HOSTNAME: _UNNAMED, NODE_NAME: _UNNAMED}
+    offering_keys = _list_offering_keys(pool)
     # For each open key, the labels to choose from. The value None leaves the label out.
     choices: list[list[tuple[str, str | None]]] = []
     for key, allowed in intersect(pool.requirements).items():
-        if key in fixed or not can_pool_set_label(key):
+        if key in fixed or key in offering_keys or not can_pool_set_label(key):
             continue
         if any(key in instance_type.labels for instance_type in pool.instance_types):
             continue
@@ -182,11 +197,12 @@ def _list_options(pool_index: int, pool: Pool, requested: _RequestedLabels) -> I
     required = intersect(pool.requirements)
     zones = required.pop(ZONE, None)
     capacity_types = required.pop(CAPACITY_TYPE, None)
+    required_of_offerings = {key: required.pop(key) for key in _list_offering_keys(pool) if key in required}
     for variant, pool_labels in enumerate(_list_label_variants(pool, requested)):
         for instance_type in pool.instance_types:
             labels = {**pool_labels, **instance_type.labels, INSTANCE_TYPE: instance_type.name}
             keeps_pool_labels = pool_labels.items() <= labels.items()
-            if not keeps_pool_labels or not all(labels.get(key) in allowed for key, allowed in required.items()):
+            if not keeps_pool_labels or not _meets_all(labels, required):
                 continue
             for offering in instance_type.offerings:
                 zone, capacity_type, _, _ = offering
@@ -196,5 +212,20 @@ def _list_options(pool_index: int, pool: Pool, requested: _RequestedLabels) -> I
                     continue
                 if labels.get(ZONE, zone) != zone or labels.get(CAPACITY_TYPE, capacity_type) != capacity_type:
                     continue
-                option = LaunchOption(pool_index, instance_type, offering, variant)
-                yield option, {**labels, ZONE: zone, CAPACITY_TYPE: capacity_type}
+                option_labels = {**labels, ZONE: zone, CAPACITY_TYPE: capacity_type}
+                if instance_type.zone_labels:
+                    option_labels.update(instance_type.zone_labels.get(zone, {}))
+                if not required_of_offerings or _meets_all(option_labels, required_of_offerings):
+                    yield LaunchOption(pool_index, instance_type, offering, variant), option_labels
+
+
+def _list_offering_keys(pool: Pool) -> set[str]:
+    """Return the label keys, besides the zone and the capacity type, whose value depends on the offering."""
+    keys: set[str] = set()
+    for instance_type in pool.instance_types:
+        keys.update(*instance_type.zone_labels.values())
+    return keys
+
+
+def _meets_all(labels: Labels, required: Mapping[str, ValueSet]) -> bool:
+    return all(labels.get(key) in allowed for key, allowed in required.items())

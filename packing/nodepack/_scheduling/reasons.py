@@ -119,7 +119,8 @@ def _explain_pool_without_options(pool: Pool) -> str:
     for instance_type in pool.instance_types:
         labels = {**pool.labels, **instance_type.labels, INSTANCE_TYPE: instance_type.name}
         for offering in instance_type.offerings:
-            remaining.append({**labels, ZONE: offering.zone, CAPACITY_TYPE: offering.capacity_type})
+            zone_labels = instance_type.zone_labels.get(offering.zone, {})
+            remaining.append({**labels, **zone_labels, ZONE: offering.zone, CAPACITY_TYPE: offering.capacity_type})
     for requirement in pool.requirements:
         is_present = any(requirement.key in labels for labels in remaining)
         if not is_present and can_pool_set_label(requirement.key):

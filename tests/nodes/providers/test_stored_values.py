@@ -9,7 +9,7 @@ from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.nodes.providers.clusterapi.machine_deployments import MachineDeployment, ReplicaLedger
 from servicescale.nodes.providers.ec2 import ownership
 from servicescale.nodes.providers.ec2.discovery import DiscoveredResources
-from servicescale.nodes.providers.ec2.templates import build_template_data, compute_template_name
+from servicescale.nodes.providers.ec2.templates import TemplateVariant, build_template_data, compute_template_name
 from servicescale.nodes.providers.ec2.userdata import build_user_data
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "nodes" / "ec2.yaml"
@@ -50,8 +50,10 @@ def test_the_name_of_a_launch_template():
     spec = read_example_spec()
     found = DiscoveredResources.parse(EC2_STATUS_FOUND)
     script = build_user_data(spec, found.control_plane, {"team": "shop"}, [Taint("gpu", "yes", "NoSchedule")])
-    data = build_template_data(spec, found, found.images[0], script)
-    assert compute_template_name("prod", data) == "servicescale-3bbc36a8435e4b645638acc8"
+    data = build_template_data(spec, found, TemplateVariant(found.images[0]), script)
+    # The one setting that released templates lack. No node drifts for it: a template is used only at launch.
+    assert data["MetadataOptions"].pop("InstanceMetadataTags") == "disabled"
+    assert compute_template_name(spec, data) == "servicescale-3bbc36a8435e4b645638acc8"
 
 
 def test_the_drift_hash_of_a_machine_deployment():

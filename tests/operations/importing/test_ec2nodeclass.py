@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import yaml
 from typer.testing import CliRunner
@@ -65,3 +67,18 @@ def test_each_field_that_does_not_carry_over_is_named(tmp_path):
 def test_what_would_not_work_is_refused(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         convert(tmp_path, **changes)
+
+
+def test_labels_and_resources_that_no_new_node_has_are_named(tmp_path):
+    keys = ["topology.k8s.aws/zone-id", "karpenter.k8s.aws/instance-ebs-bandwidth", "karpenter.k8s.aws/nitro-sandbox"]
+    node_spec = {"nodeClassRef": {"name": "a"}, "requirements": [{"key": key, "operator": "Exists"} for key in keys]}
+    resources = {"limits": {"vpc.amazonaws.com/efa": 1, "vpc.amazonaws.com/PrivateIPv4Address": 1}}
+    pod_spec = {"nodeSelector": {"karpenter.k8s.aws/ec2nodeclass": "a"}, "containers": [{"resources": resources}]}
+    manifests = [
+        {"apiVersion": version, "kind": kind, "metadata": {"name": "a"}, "spec": {"template": {"spec": spec}}}
+        for version, kind, spec in [("karpenter.sh/v1", "NodePool", node_spec), ("apps/v1", "Deployment", pod_spec)]
+    ]
+    (path := tmp_path / "all.yaml").write_text(yaml.safe_dump_all(manifests))
+    result = CliRunner().invoke(app, ["import", "-f", str(path)])
+    named = re.findall(r"names\s+'\S+/(\S+)',\s+which", result.stderr)
+    assert sorted(named) == ["PrivateIPv4Address", "ec2nodeclass", "nitro-sandbox"]

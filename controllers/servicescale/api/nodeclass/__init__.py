@@ -109,7 +109,7 @@ class MissedLaunch(Model):
 
 @model
 class ObservedAllocatable(Model):
-    """An instance type whose nodes have less room than the catalog says."""
+    """An instance type whose nodes have more or less room than the catalog says."""
 
     instance_type: str
     """The instance type."""

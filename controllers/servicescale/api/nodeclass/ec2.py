@@ -196,7 +196,7 @@ class Ec2Class(Model):
     tags: Annotated[dict[str, str], Field(max_length=40), extend_schema(build_rules(_RESERVED_TAGS_RULE))] = field(
         default_factory=dict
     )
-    """Tags for new instances, volumes and network interfaces."""
+    """Tags for new instances, volumes, network interfaces, fleets, spot requests and launch templates."""
     interruption_queue: Annotated[str, Field(pattern="^[A-Za-z0-9_-]{1,80}$")] | None = None
     """The name of the SQS queue to which EventBridge sends interruptions and health events."""
 

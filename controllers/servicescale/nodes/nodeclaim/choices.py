@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from nodepack import Choice, InstanceType, Requirement
 from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, ZONE, matches
 from servicescale.api.nodeclaim import NodeClaim
-from servicescale.catalog.types import build_offering_labels
+from servicescale.catalog.types import build_offering_labels, build_type_labels_in_zone
 from servicescale.cluster.state.node import parse_quantities
 
 
@@ -13,7 +13,7 @@ def compute_fixed_labels(claim: NodeClaim, types: Mapping[str, InstanceType]) ->
     """Return the claim's labels without those that depend on which choice is launched."""
     varying = {INSTANCE_TYPE, ZONE, CAPACITY_TYPE}
     if planned_type := types.get(claim.metadata.labels.get(INSTANCE_TYPE, "")):
-        varying.update(planned_type.labels)
+        varying.update(planned_type.labels, *planned_type.zone_labels.values())
     return {key: value for key, value in claim.metadata.labels.items() if key not in varying}
 
 
@@ -45,7 +45,8 @@ def _find_matching_choices(claim: NodeClaim, types: Mapping[str, InstanceType]) 
         if any(instance_type.allocatable.get(resource, 0) < amount for resource, amount in requests.items()):
             continue
         for choice in _list_in_stock(instance_type):
-            labels = {**fixed_labels, **instance_type.labels, **build_offering_labels(*_identify(choice))}
+            type_labels = build_type_labels_in_zone(instance_type, choice.zone)
+            labels = {**fixed_labels, **type_labels, **build_offering_labels(*_identify(choice))}
             if matches(requirements, labels):
                 yield choice
 

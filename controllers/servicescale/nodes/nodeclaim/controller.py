@@ -15,7 +15,7 @@ from servicescale.api.times import parse_duration
 from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodeclaim.launch import launch
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
-from servicescale.nodes.nodeclaim.registration import register
+from servicescale.nodes.nodeclaim.registration import observe_allocatable, register
 from servicescale.nodes.nodeclaim.termination import NodeDrainer, terminate
 from servicescale.nodes.providers.interface import ProviderError, RefusedError
 from servicescale.nodes.shared import shortages
@@ -136,6 +136,8 @@ class NodeClaimController(Controller[Key]):
         if OPENING in node.annotations:
             # The uncordon controller's write to the Node enqueues the claim again.
             return None
+        # Some resources appear only after registration.
+        await observe_allocatable(self._client, claim, node)
         created = claim.metadata.creation_timestamp or self.clock.now()
         await self._client.class_status.update_shortages(
             claim, lambda known, _: shortages.clear_pool_failures(known, claim.pool, created)

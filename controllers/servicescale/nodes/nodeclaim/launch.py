@@ -10,7 +10,7 @@ from servicescale.api.nodeclass.sandbox import OfferingPattern
 from servicescale.api.nodetemplate import TERMINATION, UNREGISTERED
 from servicescale.catalog.observed import apply_observations
 from servicescale.catalog.published import list_available_types
-from servicescale.catalog.types import build_offering_labels, compute_capacity
+from servicescale.catalog.types import build_offering_labels, build_type_labels_in_zone, compute_capacity
 from servicescale.cluster.state.node import convert_taints, format_quantities
 from servicescale.nodes.nodeclaim.choices import compute_fixed_labels, list_launch_choices
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
@@ -73,7 +73,7 @@ async def _record_instance(
     instance_type = types.get(instance.instance_type) or InstanceType(instance.instance_type, {}, ())
     labels = {
         **compute_fixed_labels(claim, types),
-        **instance_type.labels,
+        **build_type_labels_in_zone(instance_type, instance.zone),
         **instance.labels,
         **build_offering_labels(instance_type.name, instance.zone, instance.capacity_type),
     }

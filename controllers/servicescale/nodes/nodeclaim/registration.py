@@ -29,25 +29,34 @@ async def register(client: NodeClient, claim: NodeClaim, node: StateNode) -> Non
     if not is_synced:
         metadata = _build_metadata(claim, node)
         await client.patch_node(node, metadata, taints=_merge_taints(claim, node), unschedulable=True)
-    await _observe_allocatable(client, claim, node)
+    await observe_allocatable(client, claim, node)
     registered = ConditionUpdate(REGISTERED, True, LifecycleReason.REGISTERED)
     await client.update_claim(claim, None, registered, node_name=node.name)
 
 
-async def _observe_allocatable(client: NodeClient, claim: NodeClaim, node: StateNode) -> None:
-    """Correct the class's catalog if the node has less room, so that the next plan does not repeat the error."""
+async def observe_allocatable(client: NodeClient, claim: NodeClaim, node: StateNode) -> None:
+    """Correct the class's catalog by the node's room, so that the next plan does not repeat the estimate's error."""
 
     def add_node(node_class: NodeClass) -> NodeClassStatus:
         status = node_class.status
         types = {instance_type.name: instance_type for instance_type in decode_catalog(status.catalog)}
         instance_type = types.get(claim.metadata.labels.get(INSTANCE_TYPE, ""))
-        if instance_type is None:
+        if instance_type is None or not _is_like_new_nodes(client, node_class, claim):
             return status
         now = client.clock.now().replace(microsecond=0)
         observations = add_observation(status.observed_allocatable or (), instance_type, node.allocatable, now)
         return replace(status, observed_allocatable=observations or None)
 
     await client.class_status.update(Key("", claim.spec.node_class_ref.name), add_node)
+
+
+def _is_like_new_nodes(client: NodeClient, node_class: NodeClass, claim: NodeClaim) -> bool:
+    """A node that was launched before the class or its images changed says nothing of the next node's room."""
+    images = node_class.status.images
+    if images and claim.status.image_id and claim.status.image_id not in images:
+        return False
+    provider = client.providers.get(node_class.spec.provider)
+    return provider is not None and provider.drift(node_class, claim) is None
 
 
 def _build_metadata(claim: NodeClaim, node: StateNode) -> Json:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nodepack import Choice, InstanceType, Labels, Resources, Taint
+from servicescale.api.conditions import ConditionUpdate
 from servicescale.api.keys import Json
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
@@ -46,6 +47,8 @@ class Resolved:
     images: tuple[str, ...] = ()
     found: Json | None = None
     """What the selectors match, for people, and for `launch` and `drift`, which read it from `status.found`."""
+    conditions: Sequence[ConditionUpdate] = ()
+    """The provider's own conditions, for what needs attention and does not stop launches."""
 
 
 @dataclass(frozen=True, slots=True)

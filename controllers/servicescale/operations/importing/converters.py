@@ -7,6 +7,7 @@ from servicescale.api.errors import InputError
 from servicescale.api.keys import Json
 from servicescale.manifests.reader import Manifest, read_manifests
 from servicescale.manifests.text import describe_input
+from servicescale.operations.importing.aws_labels import warn_of_unoffered_names
 from servicescale.operations.importing.conversion import Conversion
 from servicescale.operations.importing.ec2nodeclass import convert_ec2_node_class
 from servicescale.operations.importing.nodepool import convert_node_pool
@@ -27,6 +28,7 @@ def convert_files(files: Sequence[str], reporter: Reporter) -> list[Json]:
     warnings = []
     skipped: Counter[str] = Counter()
     for manifest in read_manifests(files):
+        warnings += warn_of_unoffered_names(manifest)
         convert = CONVERTERS.get((manifest.group, manifest.kind))
         if convert is None:
             skipped[f"{manifest.kind}.{manifest.group}".removesuffix(".")] += 1

@@ -10,3 +10,18 @@ CONTROL_PLANE = ControlPlane(
 def build_spec(**fields):
     terms = {f"{each}SelectorTerms": [{"id": "any"}] for each in ("subnet", "securityGroup", "ami")}
     return Ec2Class.parse({"clusterName": "prod", "role": "nodes", **terms, **fields})
+
+
+def describe_type(name, cpus, memory, interfaces, addresses, architecture="x86_64"):
+    return {
+        "InstanceType": name,
+        "ProcessorInfo": {"SupportedArchitectures": [architecture]},
+        "VCpuInfo": {"DefaultVCpus": cpus},
+        "MemoryInfo": {"SizeInMiB": memory},
+        "NetworkInfo": {
+            "MaximumNetworkInterfaces": 60,
+            "DefaultNetworkCardIndex": 0,
+            "NetworkCards": [{"NetworkCardIndex": 0, "MaximumNetworkInterfaces": interfaces}],
+            "Ipv4AddressesPerInterface": addresses,
+        },
+    }

@@ -1,5 +1,6 @@
 """The permissions and the extra that calls to AWS need."""
 
+import asyncio
 import json
 import re
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from servicescale.nodes.providers import ec2
 from servicescale.nodes.providers.ec2 import ownership
+from servicescale.nodes.providers.ec2.client import AwsSession
 
 
 def test_the_documented_policy_allows_exactly_what_is_called():
@@ -24,6 +26,27 @@ def test_the_documented_policy_allows_exactly_what_is_called():
     for each in statements:
         if {"ec2:TerminateInstances", "ec2:DeleteLaunchTemplate"} & set(each["Action"]):
             assert f"aws:ResourceTag/{ownership.CLUSTER}" in each["Condition"]["StringEquals"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variable", "profile", "expected"),
+    [(None, "", "standard"), ("adaptive", "", "adaptive"), (None, "retry_mode = legacy", "legacy")],
+)
+def test_the_users_retry_mode_is_obeyed(monkeypatch, tmp_path, variable, profile, expected):
+    (tmp_path / "config").write_text(f"[default]\n{profile}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    if variable:
+        monkeypatch.setenv("AWS_RETRY_MODE", variable)
+
+    async def read_mode():
+        session = AwsSession()
+        await session.open_region("us-east-1")
+        client = await session._open_client("sqs", "us-east-1")
+        await session.close()
+        return client.meta.config.retries["mode"]
+
+    assert asyncio.run(read_mode()) == expected
 
 
 @pytest.mark.slow

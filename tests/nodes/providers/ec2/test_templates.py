@@ -4,7 +4,7 @@ from botocore.validate import validate_parameters
 
 from servicescale.nodes.providers.ec2.discovery import DiscoveredResources, Image
 from servicescale.nodes.providers.ec2.instance_types import GIB
-from servicescale.nodes.providers.ec2.templates import build_template_data, compute_disk_bytes
+from servicescale.nodes.providers.ec2.templates import TemplateVariant, build_template_data, compute_disk_bytes
 from tests.nodes.providers.ec2.builders import CONTROL_PLANE, build_spec
 
 
@@ -20,7 +20,7 @@ def test_volumes_are_encrypted_and_sized_for_their_image(model):
     )
     data_disk = {"deviceName": "/dev/xvdb", "rootVolume": True, "ebs": {"volumeSize": "100G", "kmsKeyID": "key"}}
     spec = build_spec(blockDeviceMappings=[data_disk], associatePublicIPAddress=False)
-    data = build_template_data(spec, found, image, b"")
+    data = build_template_data(spec, found, TemplateVariant(image), b"")
     validate_parameters(data, model.shape_for("RequestLaunchTemplateData"))
     disks = [
         (each["DeviceName"], each["Ebs"]["VolumeSize"], each["Ebs"]["Encrypted"])

@@ -107,11 +107,16 @@ class AwsSession:
                 await asyncio.to_thread(loader.load_service_model, service, "service-2")
                 # The read timeout outlasts SQS's longest poll.
                 config = AioConfig(
-                    connect_timeout=5, read_timeout=30, max_pool_connections=50, retries={"mode": "standard"}
+                    connect_timeout=5, read_timeout=30, max_pool_connections=50, retries=self._select_retries()
                 )
                 client_context = self._sdk_session.create_client(service, region_name=region, config=config)
                 self._clients[service, region] = await self._exit_stack.enter_async_context(client_context)
             return self._clients[service, region]
+
+    def _select_retries(self) -> Any:
+        """Use the standard retry mode, unless the user has chosen a mode. A client's own setting would override it."""
+        has_mode = "AWS_RETRY_MODE" in os.environ or "retry_mode" in self._sdk_session.get_scoped_config()
+        return None if has_mode else {"mode": "standard"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ _IMAGE_VARIANTS = {"x86_64": ("standard", "nvidia", "neuron"), "arm64": ("standa
 class Subnet(Model):
     id: str
     zone: str
+    zone_id: str | None = None
     full: bool = False
 
 
@@ -43,6 +44,8 @@ class DiscoveredResources(Model):
     matching_images: tuple[str, ...]
     """Every match. A node drifts only when its image is not in this list."""
     instance_profile: str
+    matching_instance_profiles: tuple[str, ...] | None = None
+    """Every profile of the class's role. A node drifts only when its profile is not in this list."""
     control_plane: ControlPlane
 
     def find_image(self, architecture: str, variant: str) -> Image | None:
@@ -52,7 +55,9 @@ class DiscoveredResources(Model):
         return None
 
     def find_subnet(self, zone: str) -> Subnet | None:
-        return next((subnet for subnet in self.subnets if subnet.zone == zone), None)
+        """Return the zone's best subnet, which is full only if all of them are."""
+        in_zone = [subnet for subnet in self.subnets if subnet.zone == zone]
+        return min(in_zone, key=lambda subnet: subnet.full, default=None)
 
 
 def parse_discovered_resources(node_class: NodeClass) -> DiscoveredResources | None:
@@ -63,7 +68,9 @@ def parse_discovered_resources(node_class: NodeClass) -> DiscoveredResources | N
         return None
 
 
-async def discover_resources(client: RegionalClient, spec: Ec2Class) -> DiscoveredResources:
+async def discover_resources(
+    client: RegionalClient, spec: Ec2Class, previous: DiscoveredResources | None
+) -> DiscoveredResources:
     """Return a complete result or raise, because a node drifts when a resource that it uses is missing."""
     subnets = await _find_subnets(client, spec.subnet_selector_terms)
     control_plane = spec.control_plane or await _fetch_control_plane(client, spec.cluster_name)
@@ -75,13 +82,14 @@ async def discover_resources(client: RegionalClient, spec: Ec2Class) -> Discover
         raise RefusedError("ImagesNotFound", message)
     vpc_id = subnets[0]["VpcId"]
     security_groups = await _find_security_groups(client, spec.security_group_selector_terms, vpc_id)
-    instance_profile = spec.instance_profile or await _find_instance_profile(client, spec.role or "")
+    role_profiles = await _list_instance_profiles(client, spec.role) if spec.role else ()
     return DiscoveredResources(
         subnets=tuple(map(_parse_subnet, subnets)),
         security_groups=security_groups,
         images=_select_newest_images(images),
         matching_images=tuple(sorted({image.id for image in images})),
-        instance_profile=instance_profile,
+        instance_profile=spec.instance_profile or _select_instance_profile(role_profiles, spec, previous),
+        matching_instance_profiles=role_profiles or None,
         control_plane=control_plane,
     )
 
@@ -116,7 +124,12 @@ def _rank_subnet(raw: Json) -> tuple[str, int, str]:
 
 
 def _parse_subnet(raw: Json) -> Subnet:
-    return Subnet(id=raw["SubnetId"], zone=raw["AvailabilityZone"], full=not raw["AvailableIpAddressCount"])
+    return Subnet(
+        id=raw["SubnetId"],
+        zone=raw["AvailabilityZone"],
+        zone_id=raw.get("AvailabilityZoneId"),
+        full=not raw["AvailableIpAddressCount"],
+    )
 
 
 async def _find_security_groups(client: RegionalClient, terms: Sequence[ResourceTerm], vpc_id: str) -> tuple[str, ...]:
@@ -209,10 +222,17 @@ async def _fetch_control_plane(client: RegionalClient, cluster_name: str) -> Con
         raise ProviderError("ClusterNotReady", message) from None
 
 
-async def _find_instance_profile(client: RegionalClient, role: str) -> str:
+async def _list_instance_profiles(client: RegionalClient, role: str) -> tuple[str, ...]:
     reply = await client.call("iam:ListInstanceProfilesForRole", RoleName=role)
     names: list[str] = [profile["InstanceProfileName"] for profile in reply["InstanceProfiles"]]
     if not names:
         raise RefusedError("InstanceProfileNotFound", f"the role {role} is in no instance profile; add it to one")
-    # The profile that is named after the role is the least likely to belong to another tool, which may delete it.
-    return role if role in names else min(names)
+    return tuple(sorted(names))
+
+
+def _select_instance_profile(names: Sequence[str], spec: Ec2Class, previous: DiscoveredResources | None) -> str:
+    # Another tool may add a profile to the role, and later delete it from under our nodes.
+    if previous and previous.instance_profile in names:
+        return previous.instance_profile
+    # The profile that is named after the role is the least likely to belong to another tool.
+    return spec.role if spec.role and spec.role in names else min(names)

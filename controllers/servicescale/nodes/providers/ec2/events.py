@@ -1,8 +1,9 @@
 """Interruptions and health events, which EventBridge puts on an SQS queue."""
 
+import asyncio
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -16,6 +17,8 @@ from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.api.nodeclass.sandbox import NoticeKind
 from servicescale.nodes.providers.ec2 import ownership
 from servicescale.nodes.providers.ec2.client import RegionalClient
+from servicescale.nodes.providers.ec2.instances import RegionalInstances
+from servicescale.nodes.providers.ec2.region import Ec2Region
 from servicescale.nodes.providers.interface import InterruptionEvent
 from servicescale.runtime.clock import Clock
 
@@ -29,8 +32,6 @@ _SPOT_WARNING = timedelta(minutes=2)
 _VISIBILITY_TIMEOUT_SECONDS = 20
 # How long a message is kept while EC2 does not show an instance that the message names.
 _MAX_DESCRIBE_LAG = timedelta(minutes=5)
-# EC2's limit on the filter values of one call.
-_MAX_FILTER_VALUES = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,15 +110,26 @@ class _PendingMessage:
             await self.client.call("sqs:DeleteMessage", QueueUrl=self.queue_url, ReceiptHandle=self.receipt_handle)
 
 
-async def poll_interruptions(client: RegionalClient, spec: Ec2Class, clock: Clock) -> AsyncIterator[InterruptionEvent]:
-    """Yield the events of every instance of this cluster, since the cluster's classes may share the queue."""
+async def fetch_queue_url(client: RegionalClient, spec: Ec2Class) -> str:
     reply = await client.call("sqs:GetQueueUrl", QueueName=spec.interruption_queue)
-    queue_url = reply["QueueUrl"]
+    return str(reply["QueueUrl"])
+
+
+async def poll_interruptions(
+    region: Ec2Region, spec: Ec2Class, clock: Clock, on_received: Callable[[], object]
+) -> AsyncIterator[InterruptionEvent]:
+    """Yield the events of every instance of this cluster, since the cluster's classes may share the queue.
+
+    `on_received` is called after each poll that works, even if the queue was empty.
+    """
+    client = region.client
+    queue_url = await fetch_queue_url(client, spec)
     while True:
         messages = await _receive_messages(client, queue_url)
+        on_received()
         events = [_parse_message(message) for message in messages]
         # An event gives neither the zone, which is part of a provider ID, nor the instance's owner.
-        instances = await _describe_event_instances(client, events)
+        instances = await _describe_event_instances(region.instances, events)
         for message, event in zip(messages, events, strict=True):
             named_ids = event.instance_ids if event else ()
             visible = [instances[instance_id] for instance_id in named_ids if instance_id in instances]
@@ -156,18 +168,15 @@ def _parse_message(message: Json) -> EventBridgeEvent | None:
         return None
 
 
-async def _describe_event_instances(client: RegionalClient, events: list[EventBridgeEvent | None]) -> dict[str, Json]:
+async def _describe_event_instances(
+    instances: RegionalInstances, events: list[EventBridgeEvent | None]
+) -> dict[str, Json]:
     """Return the instances that the events name and that EC2 shows, by ID."""
     named_ids: set[str] = set()
     for event in filter(None, events):
         named_ids.update(event.instance_ids)
-    sorted_ids = sorted(named_ids)
-    instances = {}
-    for start in range(0, len(sorted_ids), _MAX_FILTER_VALUES):
-        batch = sorted_ids[start : start + _MAX_FILTER_VALUES]
-        for raw in await ownership.describe_instances(client, {"instance-id": batch}):
-            instances[raw["InstanceId"]] = raw
-    return instances
+    described = await asyncio.gather(*map(instances.find_by_id, named_ids))
+    return {raw["InstanceId"]: raw for raw in described if raw}
 
 
 def _compute_age(message: Json, now: datetime) -> timedelta:

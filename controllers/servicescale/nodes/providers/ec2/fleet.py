@@ -8,15 +8,18 @@ from servicescale.api.keys import Json
 from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.api.nodeclass.sandbox import OfferingPattern
 from servicescale.catalog.labels import ARCH
+from servicescale.cluster.state.node import parse_quantities
 from servicescale.nodes.providers.ec2 import ownership
 from servicescale.nodes.providers.ec2.client import build_error, format_tags, parse_tags
-from servicescale.nodes.providers.ec2.discovery import DiscoveredResources, Image
-from servicescale.nodes.providers.ec2.instance_types import select_image_variant
+from servicescale.nodes.providers.ec2.discovery import DiscoveredResources
+from servicescale.nodes.providers.ec2.instance_types import EFA, select_image_variant
+from servicescale.nodes.providers.ec2.templates import TemplateVariant
 from servicescale.nodes.providers.interface import Instance, Launch, ProviderError
 
 # EC2's limit, over all of a fleet's templates.
 _MAX_OVERRIDES = 300
 _WHOLE_OFFERING = ("instance_type", "zone", "capacity_type")
+_SUBNET_FULL = "InsufficientFreeAddressesInSubnet"
 # By error code, the fields of the offering that the shortage applies to.
 # Quotas are per instance family, so a quota error rules out only the offering that it names.
 _SHORTAGE_FIELDS = {
@@ -24,24 +27,30 @@ _SHORTAGE_FIELDS = {
     "InsufficientCapacity": _WHOLE_OFFERING,
     "UnfulfillableCapacity": _WHOLE_OFFERING,
     "Unsupported": _WHOLE_OFFERING,
+    # EC2's answer when a zone does not have the type, at least for this capacity type.
+    "InvalidFleetConfiguration": _WHOLE_OFFERING,
     "SpotMaxPriceTooLow": _WHOLE_OFFERING,
     "ReservationCapacityExceeded": _WHOLE_OFFERING,
     "VcpuLimitExceeded": _WHOLE_OFFERING,
     "InstanceLimitExceeded": _WHOLE_OFFERING,
     "MaxSpotInstanceCountExceeded": _WHOLE_OFFERING,
-    "InsufficientFreeAddressesInSubnet": ("zone",),
+    # Only once every subnet of the zone is full.
+    _SUBNET_FULL: ("zone",),
     "MaxFleetCountExceeded": ("capacity_type",),
     # The account has never used spot, and we may not create its service-linked role. On-demand still works.
     "AuthFailure.ServiceLinkedRoleCreationNotPermitted": ("capacity_type",),
 }
+# Errors that say nothing of the offering: the same launch may work a moment later.
+_TRANSIENT_ERROR_PREFIXES = ("RequestLimitExceeded", "Throttling", "InternalError", "ServiceUnavailable", "Unavailable")
 _TAGGED_RESOURCE_TYPES = ("instance", "volume", "network-interface", "fleet")
 
 
 def build_overrides(
     launch: Launch, resources: DiscoveredResources, choices: Sequence[Choice]
-) -> dict[Image, list[Json]]:
-    """Return a launch template override for each choice, grouped by the image that the choice needs."""
-    by_image: dict[Image, list[Json]] = {}
+) -> dict[TemplateVariant, list[Json]]:
+    """Return a launch template override for each choice, grouped by the template that the choice needs."""
+    needs_efa = parse_quantities(launch.claim.spec.resources.requests).get(EFA)
+    by_variant: dict[TemplateVariant, list[Json]] = {}
     for choice in choices[:_MAX_OVERRIDES]:
         instance_type = launch.instance_types[choice.instance_type]
         image = resources.find_image(instance_type.labels[ARCH], select_image_variant(instance_type.allocatable))
@@ -54,11 +63,14 @@ def build_overrides(
             "AvailabilityZone": choice.zone,
             "ImageId": image.id,
         }
-        by_image.setdefault(image, []).append(override)
+        efa_interfaces = instance_type.allocatable.get(EFA, 0) if needs_efa else 0
+        variant = TemplateVariant(image, choice.capacity_type == "spot", efa_interfaces)
+        by_variant.setdefault(variant, []).append(override)
     # The order is fixed, so that a retry is the same request even if prices have changed.
-    for overrides in by_image.values():
+    for overrides in by_variant.values():
         overrides.sort(key=lambda override: (override["InstanceType"], override["AvailabilityZone"]))
-    return {image: by_image[image] for image in sorted(by_image, key=lambda image: image.id)}
+    variants = sorted(by_variant, key=lambda variant: (variant.image.id, variant.efa_interfaces))
+    return {variant: by_variant[variant] for variant in variants}
 
 
 def build_request(
@@ -70,11 +82,11 @@ def build_request(
 ) -> Json:
     tags = {
         "Name": launch.claim.name,
-        **spec.tags,
+        **ownership.build_shared_tags(spec),
         **ownership.compute_fingerprints(spec, resources.security_groups),
         f"kubernetes.io/cluster/{spec.cluster_name}": "owned",
         "eks:eks-cluster-name": spec.cluster_name,
-        ownership.CLUSTER: spec.cluster_name,
+        ownership.INSTANCE_PROFILE: resources.instance_profile,
         ownership.NODE_CLASS: launch.node_class.metadata.uid,
         ownership.TOKEN: launch.token,
     }
@@ -128,13 +140,25 @@ def convert_shortage_to_reply(error: ProviderError) -> Json | None:
     return None
 
 
-def parse_shortages(request: Json, reply: Json) -> list[OfferingPattern]:
+def parse_full_subnets(request: Json, reply: Json) -> set[str]:
+    subnet_ids: set[str] = set()
+    for error in reply.get("Errors", ()):
+        if error.get("ErrorCode") == _SUBNET_FULL:
+            subnet_ids.update(override["SubnetId"] for override in _find_matching_overrides(request, error))
+    return subnet_ids
+
+
+def parse_shortages(request: Json, reply: Json, resources: DiscoveredResources) -> list[OfferingPattern]:
+    """`resources` must have the reply's full subnets marked."""
+    zones_with_addresses = {subnet.zone for subnet in resources.subnets if not subnet.full}
     patterns = []
     for error in reply.get("Errors", ()):
         fields = _SHORTAGE_FIELDS.get(error.get("ErrorCode", ""))
         if fields is None:
             continue
         for override in _find_matching_overrides(request, error):
+            if error["ErrorCode"] == _SUBNET_FULL and override["AvailabilityZone"] in zones_with_addresses:
+                continue
             offering = {
                 "instance_type": override["InstanceType"],
                 "zone": override["AvailabilityZone"],
@@ -142,6 +166,14 @@ def parse_shortages(request: Json, reply: Json) -> list[OfferingPattern]:
             }
             patterns.append(OfferingPattern(**{field: offering[field] for field in fields}))
     return list(dict.fromkeys(patterns))
+
+
+def find_transient_error(reply: Json) -> ProviderError | None:
+    """A fleet launches on our behalf, so its call can succeed while its launches are throttled."""
+    for error in reply.get("Errors", ()):
+        if error.get("ErrorCode", "").startswith(_TRANSIENT_ERROR_PREFIXES):
+            return build_error("ec2:CreateFleet", error["ErrorCode"], error.get("ErrorMessage", "try again"))
+    return None
 
 
 def parse_failure(reply: Json) -> ProviderError:

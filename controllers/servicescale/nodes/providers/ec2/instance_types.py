@@ -1,18 +1,27 @@
-"""An instance type's labels and resources, computed from its description as an EKS node would."""
+"""An instance type's resources, computed from its description as an EKS node would."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from nodepack import InstanceType, Offering
-from nodepack.quantity import CPU, MEMORY, PODS, parse_quantity
+from nodepack.quantity import ATTACH_PREFIX, CPU, MEMORY, PODS, parse_quantity
 from servicescale.api.keys import Json
 from servicescale.api.nodeclass.ec2 import Kubelet
 from servicescale.catalog.labels import ARCH, REGION
+from servicescale.catalog.types import POD_ENI
+from servicescale.nodes.providers.ec2.labels import (
+    ZONE_ID,
+    build_type_labels,
+    find_default_network_card,
+    find_gpu,
+    find_neuron_device,
+    parse_local_nvme_gb,
+)
 
 STORAGE = "ephemeral-storage"
+EFA = "vpc.amazonaws.com/efa"
 MIB = 2**20
 GIB = 2**30
 # The root volume of an EKS-optimized AMI.
@@ -21,15 +30,31 @@ ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 # The thresholds that nodeadm gives the kubelet.
 DEFAULT_EVICTION_HARD = {"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%"}
 
-_LABEL_PREFIX = "karpenter.k8s.aws/instance-"
-_FAMILY = re.compile(r"(?P<category>[a-z]+)(?:-[0-9]+tb)?(?P<generation>[0-9]+)")
 _GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu", "habana": "habana.ai/gaudi"}
 _NEURON_RESOURCE = "aws.amazon.com/neuron"
+_NEURON_CORE_RESOURCE = "aws.amazon.com/neuroncore"
+_EBS_ATTACHMENTS = ATTACH_PREFIX + "ebs.csi.aws.com"
+# The EBS CSI driver's limits: for Xen types, and for a Nitro type that it does not know.
+_XEN_ATTACHMENTS = 39
+_DEFAULT_ATTACHMENTS = 27
+# AWS has no API for the branch interfaces of a type. By the least number of vCPUs, these are at or just under what
+# most types have in the table of AWS's VPC resource controller. A node's own count replaces the estimate.
+_BRANCH_INTERFACES_BY_CPUS = {1: 4, 2: 8, 4: 18, 8: 38, 16: 50, 64: 98}
 # The share of advertised memory that the hypervisor and the kernel keep: Karpenter's VM_MEMORY_OVERHEAD_PERCENT.
 _MEMORY_OVERHEAD = 0.075
 _GRAVITON_OVERHEAD_MIB = 64
 # EKS reserves a share of each range of millicores: start, end and share.
 _RESERVED_CPU_RANGES = ((0, 1000, 0.06), (1000, 2000, 0.01), (2000, 4000, 0.005), (4000, 2**31, 0.0025))
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSettings:
+    """The settings of a class that decide how much room its nodes have. The defaults are those of a plain class."""
+
+    kubelet: Kubelet = field(default_factory=Kubelet)
+    disk_bytes: int = DEFAULT_DISK_GIB * GIB
+    volumes: int = 1
+    """The EBS volumes that an instance is launched with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +69,8 @@ class InstanceTypeInfo:
     """The number of pods that the type's network interfaces allow."""
     local_storage_bytes: int
     devices: dict[str, int]
+    ebs_attachments: int
+    """How many EBS volumes an instance can have, with all of its network interfaces attached."""
     capacity_types: tuple[str, ...]
 
     @property
@@ -62,19 +89,23 @@ class InstanceTypeInfo:
         usage_classes = raw.get("SupportedUsageClasses", ())
         return cls(
             name=raw["InstanceType"],
-            labels=_build_labels(raw, architecture),
+            labels=build_type_labels(raw, architecture),
             cpus=cpus,
             memory_mib=memory_mib,
             eni_limited_pods=_compute_eni_limited_pods(network),
-            local_storage_bytes=_parse_local_nvme_gb(raw) * 10**9,
+            local_storage_bytes=parse_local_nvme_gb(raw) * 10**9,
             devices=_parse_devices(raw),
+            ebs_attachments=_compute_ebs_attachments(raw),
             capacity_types=tuple(name for name in ("on-demand", "spot") if name in usage_classes),
         )
 
     def to_instance_type(
-        self, offerings: Sequence[Offering], region: str, kubelet: Kubelet, disk_bytes: int
+        self, offerings: Sequence[Offering], region: str, settings: NodeSettings, zone_ids: Mapping[str, str]
     ) -> InstanceType:
-        capacity = self._compute_capacity(kubelet, disk_bytes)
+        kubelet = settings.kubelet
+        capacity = self._compute_capacity(kubelet, settings.disk_bytes)
+        # The EBS CSI driver never reports fewer than one.
+        capacity[_EBS_ATTACHMENTS] = max(1, self.ebs_attachments - settings.volumes)
         overheads = (
             self._compute_kube_reserved(kubelet),
             _parse_amounts(kubelet.system_reserved),
@@ -84,7 +115,9 @@ class InstanceTypeInfo:
         for resource, amount in capacity.items():
             reserved = sum(overhead.get(resource, 0) for overhead in overheads)
             allocatable[resource] = max(0, amount - reserved)
-        return InstanceType(self.name, allocatable, tuple(offerings), self.labels | {REGION: region}, capacity)
+        labels = self.labels | {REGION: region}
+        zone_labels = {zone: {ZONE_ID: zone_id} for zone, zone_id in zone_ids.items()}
+        return InstanceType(self.name, allocatable, tuple(offerings), labels, capacity, zone_labels)
 
     def _compute_capacity(self, kubelet: Kubelet, disk_bytes: int) -> dict[str, int]:
         pods = kubelet.max_pods or self.eni_limited_pods
@@ -121,82 +154,50 @@ def _parse_architecture(raw: Json) -> str | None:
     return next((ARCHITECTURES[name] for name in supported if name in ARCHITECTURES), None)
 
 
-def _find_default_network_card(network: Json) -> Json:
-    cards = {card.get("NetworkCardIndex"): card for card in network.get("NetworkCards", ())}
-    card: Json = cards.get(network.get("DefaultNetworkCardIndex", 0), {})
-    return card
+def _count_network_interfaces(network: Json) -> int:
+    # The VPC CNI uses the default card only.
+    card = find_default_network_card(network)
+    return int(card.get("MaximumNetworkInterfaces") or network.get("MaximumNetworkInterfaces", 1))
 
 
 def _compute_eni_limited_pods(network: Json) -> int:
-    # The VPC CNI uses the default card only.
-    card = _find_default_network_card(network)
-    interfaces = card.get("MaximumNetworkInterfaces") or network.get("MaximumNetworkInterfaces", 1)
     # Each interface keeps one address for itself, and two pods (aws-node and kube-proxy) use the host's network.
-    return int(interfaces * (network["Ipv4AddressesPerInterface"] - 1) + 2)
+    return int(_count_network_interfaces(network) * (network["Ipv4AddressesPerInterface"] - 1) + 2)
 
 
-def _parse_local_nvme_gb(raw: Json) -> int:
-    storage = raw.get("InstanceStorageInfo", {})
-    if storage.get("NvmeSupport", "unsupported") == "unsupported":
+def _compute_ebs_attachments(raw: Json) -> int:
+    if raw.get("Hypervisor") == "xen":
+        return _XEN_ATTACHMENTS
+    ebs = raw.get("EbsInfo", {})
+    attachments = int(ebs.get("MaximumEbsAttachments", _DEFAULT_ATTACHMENTS))
+    if ebs.get("AttachmentLimitType") == "dedicated":
+        return attachments
+    # A shared limit allows for the primary network interface. The VPC CNI adds the others as pods arrive.
+    return attachments - (_count_network_interfaces(raw["NetworkInfo"]) - 1)
+
+
+def _estimate_branch_interfaces(raw: Json) -> int:
+    """Return how many pods can have security groups of their own. Xen and burstable types have no trunk interface."""
+    is_nitro = raw.get("Hypervisor") == "nitro" or raw.get("BareMetal")
+    if not is_nitro or raw.get("BurstablePerformanceSupported"):
         return 0
-    return int(storage.get("TotalSizeInGB", 0))
-
-
-def _find_gpu(raw: Json) -> Json:
-    return next(iter(raw.get("GpuInfo", {}).get("Gpus", ())), {})
-
-
-def _find_neuron_device(raw: Json) -> Json:
-    return next(iter(raw.get("NeuronInfo", {}).get("NeuronDevices", ())), {})
+    cpus = raw["VCpuInfo"]["DefaultVCpus"]
+    return max(count for min_cpus, count in _BRANCH_INTERFACES_BY_CPUS.items() if cpus >= min_cpus)
 
 
 def _parse_devices(raw: Json) -> dict[str, int]:
-    devices = {}
-    if neuron_count := _find_neuron_device(raw).get("Count"):
-        devices[_NEURON_RESOURCE] = neuron_count
-    gpu = _find_gpu(raw)
+    neuron = find_neuron_device(raw)
+    devices = {
+        _NEURON_RESOURCE: neuron.get("Count", 0),
+        _NEURON_CORE_RESOURCE: neuron.get("Count", 0) * neuron.get("CoreInfo", {}).get("Count", 0),
+        EFA: raw["NetworkInfo"].get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
+        POD_ENI: _estimate_branch_interfaces(raw),
+    }
+    gpu = find_gpu(raw)
     if resource := _GPU_RESOURCES.get(gpu.get("Manufacturer", "").lower()):
         # A fractional GPU has a count of 0, and the node reports it as one GPU.
         devices[resource] = gpu.get("Count") or 1
-    return devices
-
-
-def _build_labels(raw: Json, architecture: str) -> dict[str, str]:
-    """Return the labels that Karpenter gives the type, leaving out those with no value."""
-    family, _, size = raw["InstanceType"].partition(".")
-    family_parts = _FAMILY.match(family)
-    network_card = _find_default_network_card(raw["NetworkInfo"])
-    gpu = _find_gpu(raw)
-    neuron = _find_neuron_device(raw)
-    values = {
-        "category": family_parts["category"] if family_parts else None,
-        "generation": family_parts["generation"] if family_parts else None,
-        "family": family,
-        "size": size,
-        "cpu": raw["VCpuInfo"]["DefaultVCpus"],
-        "cpu-manufacturer": raw["ProcessorInfo"].get("Manufacturer"),
-        "memory": raw["MemoryInfo"]["SizeInMiB"],
-        "hypervisor": raw.get("Hypervisor"),
-        "local-nvme": _parse_local_nvme_gb(raw),
-        "network-bandwidth": round(network_card.get("BaselineBandwidthInGbps", 0) * 1000),
-        "gpu-name": gpu.get("Name"),
-        "gpu-manufacturer": gpu.get("Manufacturer"),
-        "gpu-count": gpu.get("Count"),
-        "gpu-memory": gpu.get("MemoryInfo", {}).get("SizeInMiB"),
-        "accelerator-name": neuron.get("Name"),
-        "accelerator-manufacturer": "aws" if neuron else None,
-        "accelerator-count": neuron.get("Count"),
-    }
-    labels = {_LABEL_PREFIX + key: _format_label_value(value) for key, value in values.items() if value}
-    for domain in ("kubernetes.io", "beta.kubernetes.io"):
-        labels[f"{domain}/arch"] = architecture
-        labels[f"{domain}/os"] = "linux"
-    return labels
-
-
-def _format_label_value(value: object) -> str:
-    text = re.sub("[^a-z0-9_.]+", "-", str(value).lower())
-    return text[:63].strip("-_.")
+    return {resource: count for resource, count in devices.items() if count}
 
 
 def _parse_amounts(quantities: dict[str, str] | None) -> dict[str, int]:

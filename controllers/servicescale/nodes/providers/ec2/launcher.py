@@ -9,8 +9,8 @@ from servicescale.api.keys import Json
 from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.api.nodeclass.sandbox import OfferingPattern
 from servicescale.nodes.providers.ec2 import fleet, ownership
-from servicescale.nodes.providers.ec2.client import RegionalClient
-from servicescale.nodes.providers.ec2.discovery import parse_discovered_resources
+from servicescale.nodes.providers.ec2.discovery import DiscoveredResources, parse_discovered_resources
+from servicescale.nodes.providers.ec2.region import Ec2Region
 from servicescale.nodes.providers.ec2.templates import LaunchTemplates, build_template_data
 from servicescale.nodes.providers.ec2.userdata import build_user_data
 from servicescale.nodes.providers.interface import Instance, Launch, OutOfStockError, ProviderError, RefusedError
@@ -38,7 +38,7 @@ class FleetLaunchState:
 class FleetLauncher:
     """One call to launch a claim. `state` carries what must outlast the call."""
 
-    client: RegionalClient
+    region: Ec2Region
     templates: LaunchTemplates
     clock: Clock
     spec: Ec2Class
@@ -52,7 +52,7 @@ class FleetLauncher:
             return self.state.instance
 
     async def _find_instance(self) -> Instance | None:
-        existing = await ownership.find_tagged_instances(self.client, self.spec, ownership.TOKEN, self.launch.token)
+        existing = await self.region.instances.find_by_token(self.spec, self.launch.token)
         return ownership.parse_instance(existing[0]) if existing else None
 
     async def _create_instance(self) -> Instance:
@@ -61,11 +61,16 @@ class FleetLauncher:
         cause = "none of its choices is offered any longer"
         untried_types = list(dict.fromkeys(choice.capacity_type for choice in self.launch.choices))
         while self.state.unanswered_request or untried_types:
-            request = self.state.unanswered_request or await self._build_request(untried_types.pop(0), shortages)
+            request = self.state.unanswered_request or await self._build_request(untried_types[0], shortages)
             if request is None:
+                untried_types.pop(0)
                 continue
+            is_resend = self.state.unanswered_request is not None
             reply = await self._send(request)
-            new_shortages = fleet.parse_shortages(request, reply)
+            full_subnets = fleet.parse_full_subnets(request, reply)
+            for subnet_id in full_subnets:
+                self.region.record_full_subnet(subnet_id)
+            new_shortages = fleet.parse_shortages(request, reply, self._read_resources())
             shortages += new_shortages
             # An ambiguous reply raises here, which leaves the request unanswered.
             instance = fleet.parse_launched_instance(request, reply, self.clock.now())
@@ -73,19 +78,28 @@ class FleetLauncher:
             if instance:
                 return replace(instance, out_of_stock=tuple(shortages))
             self.state.attempt += 1
+            if transient_error := fleet.find_transient_error(reply):
+                raise transient_error
             error = fleet.parse_failure(reply)
-            if not new_shortages:
+            if not new_shortages and not full_subnets:
                 # The cause may be a launch template that someone has deleted.
                 self.templates.invalidate_cache()
                 raise error
             cause = str(error)
+            # After a full subnet, the same capacity type is tried in the zone's other subnets.
+            if not is_resend and not full_subnets:
+                untried_types.pop(0)
         raise OutOfStockError(cause, shortages)
 
-    async def _build_request(self, capacity_type: str, shortages: Sequence[OfferingPattern]) -> Json | None:
-        """Return the request, having created its launch templates, or None if no choice of this type is left."""
+    def _read_resources(self) -> DiscoveredResources:
         resources = parse_discovered_resources(self.launch.node_class)
         if resources is None:
             raise ProviderError("NodeClassNotReady", "the NodeClass's selectors have not been resolved yet")
+        return self.region.mark_full_subnets(resources)
+
+    async def _build_request(self, capacity_type: str, shortages: Sequence[OfferingPattern]) -> Json | None:
+        """Return the request, having created its launch templates, or None if no choice of this type is left."""
+        resources = self._read_resources()
         choices = [
             choice
             for choice in self.launch.choices
@@ -93,8 +107,9 @@ class FleetLauncher:
         ]
         user_data = build_user_data(self.spec, resources.control_plane, self.launch.labels, self.launch.taints)
         overrides_by_template = {}
-        for image, overrides in fleet.build_overrides(self.launch, resources, choices).items():
-            name = await self.templates.ensure(build_template_data(self.spec, resources, image, user_data))
+        for variant, overrides in fleet.build_overrides(self.launch, resources, choices).items():
+            data = build_template_data(self.spec, resources, variant, user_data)
+            name = await self.templates.ensure(self.spec, data)
             overrides_by_template[name] = overrides
         if not overrides_by_template:
             return None
@@ -107,7 +122,7 @@ class FleetLauncher:
         if self.state.attempt:
             client_token += f"-{self.state.attempt}"
         try:
-            return await self.client.call("ec2:CreateFleet", ClientToken=client_token, **request)
+            return await self.region.client.call("ec2:CreateFleet", ClientToken=client_token, **request)
         except ProviderError as error:
             if error.reason == "IdempotentParameterMismatch":
                 message = "an earlier process sent this claim's launch; waiting for EC2 to show its instance"

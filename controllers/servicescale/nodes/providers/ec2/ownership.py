@@ -8,7 +8,7 @@ import orjson
 from servicescale.api.keys import Json
 from servicescale.api.model import GROUP, get_adapter
 from servicescale.api.nodeclass.ec2 import Ec2Class
-from servicescale.nodes.providers.ec2.client import RegionalClient, build_filters, parse_tags
+from servicescale.nodes.providers.ec2.client import parse_tags
 from servicescale.nodes.providers.interface import Instance
 
 CLUSTER = f"{GROUP}/cluster"
@@ -18,6 +18,7 @@ TOKEN = f"{GROUP}/nodeclaim-uid"
 # Hashes of what an instance was launched with, so that an instance that is found after a crash can drift too.
 SETTINGS = f"{GROUP}/settings"
 SECURITY_GROUPS = f"{GROUP}/security-groups"
+INSTANCE_PROFILE = f"{GROUP}/instance-profile"
 
 LIVE_STATES = ["pending", "running", "stopping", "stopped"]
 # Hashes are compared only within one version. Raise the version when the same spec would give another hash.
@@ -40,6 +41,11 @@ _HASHED_FIELDS = {
 
 def compute_digest(value: object) -> str:
     return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
+
+
+def build_shared_tags(spec: Ec2Class) -> dict[str, str]:
+    """Return the tags of everything that is created for a class."""
+    return {**spec.tags, CLUSTER: spec.cluster_name}
 
 
 def compute_fingerprints(spec: Ec2Class, security_groups: Sequence[str]) -> dict[str, str]:
@@ -79,31 +85,9 @@ def is_owned_with_tag(raw: Json, spec: Ec2Class, key: str, value: str) -> bool:
     return is_owned(raw, spec) and parse_tags(raw).get(key) == value
 
 
-async def describe_instances(client: RegionalClient, filters: dict[str, list[str]]) -> list[Json]:
-    instances: list[Json] = []
-    async for reservation in client.paginate(
-        "ec2:DescribeInstances", "Reservations", Filters=build_filters(filters), MaxResults=1000
-    ):
-        instances += reservation["Instances"]
-    return instances
-
-
-async def find_tagged_instances(
-    client: RegionalClient, spec: Ec2Class, key: str, value: str, *, only_live: bool = False
-) -> list[Json]:
-    """Return this cluster's instances that have the tag, oldest first."""
-    filters = {f"tag:{CLUSTER}": [spec.cluster_name], f"tag:{key}": [value]}
-    if only_live:
-        filters["instance-state-name"] = LIVE_STATES
-    described = await describe_instances(client, filters)
-    # Filter values are wildcard patterns, so the tags are checked again.
-    owned = [raw for raw in described if is_owned_with_tag(raw, spec, key, value)]
-    return sorted(owned, key=lambda raw: (raw["LaunchTime"], raw["InstanceId"]))
-
-
 def build_drift_details(tags: dict[str, str], subnet_id: str | None) -> dict[str, str]:
     """Return what a claim's `status.details` records for drift checks."""
-    details = {key: tags[key] for key in (SETTINGS, SECURITY_GROUPS) if key in tags}
+    details = {key: tags[key] for key in (SETTINGS, SECURITY_GROUPS, INSTANCE_PROFILE) if key in tags}
     if subnet_id:
         details["subnet"] = subnet_id
     return details

@@ -2,16 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import orjson
 
 from nodepack import InstanceType, Offering
-from servicescale.api.nodeclass.ec2 import Kubelet
 from servicescale.nodes.providers.ec2.client import AwsSession, RegionalClient, build_filters
-from servicescale.nodes.providers.ec2.instance_types import DEFAULT_DISK_GIB, GIB, InstanceTypeInfo
+from servicescale.nodes.providers.ec2.instance_types import InstanceTypeInfo, NodeSettings
 from servicescale.nodes.providers.interface import ProviderError
 from servicescale.runtime.clock import SYSTEM_CLOCK, Clock
 from servicescale.runtime.tasks import cancel
@@ -43,6 +42,8 @@ class RegionalCatalog:
     """By instance type."""
     spot_prices: Mapping[tuple[str, str], float]
     """By instance type and zone."""
+    price_errors: Sequence[ProviderError] = ()
+    """Why the prices are only the last known ones."""
 
     def build_offerings(self, info: InstanceTypeInfo) -> list[Offering]:
         """Return the type's offerings. An offering with no price would look free, so it is left out."""
@@ -71,11 +72,20 @@ class _RefreshingCache(Generic[T]):
         self._refresh_at = 0.0
         self._lock = asyncio.Lock()
         self.refresh_task: asyncio.Task[None] | None = None
+        # Why the last query failed, if it did.
+        self.error: ProviderError | None = None
 
-    async def get(self) -> T:
+    async def get(self, fallback: T | None = None) -> T:
+        """`fallback` stands in for as long as no query has worked."""
         async with self._lock:
             if self._value is None:
-                self._value = await self._load()
+                try:
+                    self._value = await self._load()
+                except ProviderError as error:
+                    self.error = error
+                    if not fallback:
+                        raise
+                    return fallback
             elif self._needs_refresh():
                 self.refresh_task = asyncio.create_task(self._refresh())
             return self._value
@@ -89,6 +99,7 @@ class _RefreshingCache(Generic[T]):
         if not value:
             raise ProviderError("EmptyCatalog", f"AWS listed no {self._description}")
         self._refresh_at = self._clock.monotonic() + self._ttl_seconds
+        self.error = None
         return value
 
     async def _refresh(self) -> None:
@@ -96,6 +107,7 @@ class _RefreshingCache(Generic[T]):
         try:
             self._value = await self._load()
         except ProviderError as error:
+            self.error = error
             log.warning("keeping the last %s: %s", self._description, error)
 
 
@@ -110,12 +122,22 @@ class RegionalCatalogCache:
         self._on_demand_prices = _RefreshingCache("on-demand prices", 12 * _HOUR, self._fetch_on_demand_prices, clock)
         self._spot_prices = _RefreshingCache("spot prices", 600, self._fetch_spot_prices, clock)
 
-    async def get(self) -> RegionalCatalog:
+    async def get(self, published: Sequence[InstanceType] = ()) -> RegionalCatalog:
+        """`published` is a class's last catalog, whose prices outlast a restart while AWS gives none."""
+        last_on_demand_prices = {}
+        last_spot_prices = {}
+        for instance_type in published:
+            for offering in instance_type.offerings:
+                if offering.capacity_type == "spot":
+                    last_spot_prices[instance_type.name, offering.zone] = offering.price
+                else:
+                    last_on_demand_prices[instance_type.name] = offering.price
         return RegionalCatalog(
             instance_types=await self._instance_types.get(),
             zones=await self._zones.get(),
-            on_demand_prices=await self._on_demand_prices.get(),
-            spot_prices=await self._spot_prices.get(),
+            on_demand_prices=await self._on_demand_prices.get(last_on_demand_prices),
+            spot_prices=await self._spot_prices.get(last_spot_prices),
+            price_errors=[cache.error for cache in (self._on_demand_prices, self._spot_prices) if cache.error],
         )
 
     async def close(self) -> None:
@@ -177,7 +199,7 @@ async def fetch_regional_catalog(region: str) -> list[InstanceType]:
     instance_types = []
     for info in catalog.instance_types:
         if offerings := catalog.build_offerings(info):
-            instance_types.append(info.to_instance_type(offerings, region, Kubelet(), DEFAULT_DISK_GIB * GIB))
+            instance_types.append(info.to_instance_type(offerings, region, NodeSettings(), zone_ids={}))
     return instance_types
 
 

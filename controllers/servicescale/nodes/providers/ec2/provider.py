@@ -7,24 +7,24 @@ tokens, and an instance is gone only when EC2 reports it as `terminated`.
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 
 from nodepack import InstanceType
-from nodepack.quantity import CPU, MEMORY
+from servicescale.api.conditions import ConditionUpdate
 from servicescale.api.keys import Json
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodeclass.ec2 import Ec2Class
+from servicescale.catalog.published import decode_catalog
 from servicescale.nodes.providers.ec2 import events, ownership
-from servicescale.nodes.providers.ec2.client import AwsSession, RegionalClient
-from servicescale.nodes.providers.ec2.discovery import (
-    DiscoveredResources,
-    discover_resources,
-    parse_discovered_resources,
-)
-from servicescale.nodes.providers.ec2.instance_types import select_image_variant
+from servicescale.nodes.providers.ec2.client import AwsSession
+from servicescale.nodes.providers.ec2.discovery import discover_resources, parse_discovered_resources
+from servicescale.nodes.providers.ec2.instances import is_live, is_terminated
 from servicescale.nodes.providers.ec2.launcher import FleetLauncher, FleetLaunchState
-from servicescale.nodes.providers.ec2.pricing import RegionalCatalog, RegionalCatalogCache
-from servicescale.nodes.providers.ec2.templates import MAX_IDLE_SECONDS, LaunchTemplates, compute_disk_bytes
+from servicescale.nodes.providers.ec2.offerings import build_instance_types
+from servicescale.nodes.providers.ec2.pricing import RegionalCatalog
+from servicescale.nodes.providers.ec2.region import Ec2Region
+from servicescale.nodes.providers.ec2.templates import MAX_IDLE_SECONDS
 from servicescale.nodes.providers.ec2.userdata import build_user_data
 from servicescale.nodes.providers.interface import (
     Instance,
@@ -43,16 +43,20 @@ log = logging.getLogger(__name__)
 MAX_DESCRIBE_LAG_SECONDS = 300
 _LAUNCH_STATE_TTL_SECONDS = 3600
 _DRIFT_REASONS_BY_TAG = {ownership.SECURITY_GROUPS: "SecurityGroupDrifted", ownership.SETTINGS: "NodeClassDrifted"}
+# Conditions of a class. Neither stops launches.
+PRICES_CURRENT = "PricesCurrent"
+INTERRUPTION_QUEUE_READY = "InterruptionQueueReady"
 
 
 class Ec2Provider(Provider):
-    def __init__(self, fence: Callable[[], object] | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._session = AwsSession(fence)
+    def __init__(
+        self, fence: Callable[[], object] | None = None, clock: Clock = SYSTEM_CLOCK, session: AwsSession | None = None
+    ) -> None:
+        self._session = session or AwsSession(fence)
         self._clock = clock
-        # By region.
-        self._catalogs: dict[str, RegionalCatalogCache] = {}
-        # By region and cluster name.
-        self._templates: dict[tuple[str, str], LaunchTemplates] = {}
+        self._regions: dict[str, Ec2Region] = {}
+        # By a class's uid, why its last poll of the queue failed.
+        self._queue_errors: dict[str, ProviderError] = {}
         # By token.
         self._launches: dict[str, FleetLaunchState] = {}
         # By token, since when EC2 has not shown an instance that we are asked to terminate.
@@ -60,49 +64,61 @@ class Ec2Provider(Provider):
 
     async def resolve(self, node_class: NodeClass) -> Resolved:
         spec = _get_spec(node_class)
-        client = await self._session.open_region(spec.region)
-        resources = await discover_resources(client, spec)
+        region = await self._open_region(spec)
+        resources = await discover_resources(region.client, spec, parse_discovered_resources(node_class))
         # Bad user data should show in the class's status, and not at the first launch.
         build_user_data(spec, resources.control_plane, {}, ())
-        if client.region not in self._catalogs:
-            self._catalogs[client.region] = RegionalCatalogCache(client, self._clock)
-        catalog = await self._catalogs[client.region].get()
-        instance_types = _build_instance_types(catalog, spec, resources, client.region)
+        catalog = await region.catalog.get(_read_published_types(node_class))
+        instance_types = build_instance_types(catalog, spec, resources, region.client.region)
         if not instance_types:
             raise RefusedError("NoInstanceTypes", "no instance type suits the AMIs, the subnets' zones and the kubelet")
         # Track the cluster's templates before any launch, so that an earlier process's templates are deleted too.
-        self._track_templates(client, spec)
-        return Resolved(instance_types, tuple(image.id for image in resources.images), resources.dump())
+        region.track_templates(spec.cluster_name)
+        conditions = [_build_price_condition(catalog)]
+        if spec.interruption_queue:
+            conditions.append(await self._check_queue(region, node_class))
+        image_ids = tuple(dict.fromkeys(image.id for image in resources.images))
+        return Resolved(instance_types, image_ids, resources.dump(), conditions)
+
+    async def _check_queue(self, region: Ec2Region, node_class: NodeClass) -> ConditionUpdate:
+        spec = _get_spec(node_class)
+        failure = self._queue_errors.get(node_class.metadata.uid)
+        try:
+            await events.fetch_queue_url(region.client, spec)
+        except ProviderError as error:
+            failure = error
+        if failure is None:
+            return ConditionUpdate(INTERRUPTION_QUEUE_READY, True, "QueueFound")
+        message = f"nodes get no warning of interruptions, because the queue {spec.interruption_queue} fails: {failure}"
+        return ConditionUpdate(INTERRUPTION_QUEUE_READY, False, failure.reason, message)
 
     async def launch(self, launch: Launch) -> Instance | None:
         spec = _get_spec(launch.node_class)
-        client = await self._session.open_region(spec.region)
+        region = await self._open_region(spec)
         state = self._launches.setdefault(launch.token, FleetLaunchState(self._clock.monotonic()))
-        launcher = FleetLauncher(client, self._track_templates(client, spec), self._clock, spec, launch, state)
+        launcher = FleetLauncher(region, region.track_templates(spec.cluster_name), self._clock, spec, launch, state)
         return await launcher.find_or_create_instance()
 
     async def instances(self, node_class: NodeClass) -> Sequence[Instance]:
         spec = _get_spec(node_class)
-        client = await self._session.open_region(spec.region)
-        class_uid = node_class.metadata.uid
-        live = await ownership.find_tagged_instances(client, spec, ownership.NODE_CLASS, class_uid, only_live=True)
+        region = await self._open_region(spec)
+        live = await region.instances.list_live(spec, node_class.metadata.uid)
         return [ownership.parse_instance(raw) for raw in live]
 
     async def is_gone(self, node_class: NodeClass, provider_id: str) -> bool:
-        client = await self._session.open_region(_get_spec(node_class).region)
-        instance_id = ownership.parse_instance_id(provider_id)
-        described = await ownership.describe_instances(client, {"instance-id": [instance_id]})
-        return any(raw["InstanceId"] == instance_id and _is_terminated(raw) for raw in described)
+        region = await self._open_region(_get_spec(node_class))
+        raw = await region.instances.find_by_id(ownership.parse_instance_id(provider_id))
+        return raw is not None and is_terminated(raw)
 
     async def terminate(self, node_class: NodeClass, token: str, provider_id: str | None) -> bool:
         spec = _get_spec(node_class)
-        client = await self._session.open_region(spec.region)
+        region = await self._open_region(spec)
         state = self._launches.get(token)
-        if provider_id:
-            instance_id = ownership.parse_instance_id(provider_id)
-            described = await ownership.describe_instances(client, {"instance-id": [instance_id]})
-        else:
-            described = await ownership.find_tagged_instances(client, spec, ownership.TOKEN, token)
+        described: list[Json] = []
+        if not provider_id:
+            described = await region.instances.find_by_token(spec, token)
+        elif found := await region.instances.find_by_id(ownership.parse_instance_id(provider_id)):
+            described = [found]
 
         is_expected = bool(provider_id) or (state is not None and state.may_have_instance)
         if is_expected and not described:
@@ -115,10 +131,9 @@ class Ec2Provider(Provider):
         self._missing_since.pop(token, None)
 
         owned = [raw for raw in described if ownership.is_owned_with_tag(raw, spec, ownership.TOKEN, token)]
-        live_ids = [raw["InstanceId"] for raw in owned if raw["State"]["Name"] in ownership.LIVE_STATES]
-        if live_ids:
-            await client.call("ec2:TerminateInstances", InstanceIds=live_ids)
-        if not all(map(_is_terminated, owned)):
+        for raw in filter(is_live, owned):
+            await region.instances.terminate(raw["InstanceId"])
+        if not all(map(is_terminated, owned)):
             return False
         self._launches.pop(token, None)
         return True
@@ -138,16 +153,25 @@ class Ec2Provider(Provider):
         for tag, reason in _DRIFT_REASONS_BY_TAG.items():
             if ownership.has_fingerprint_changed(details.get(tag), fingerprints[tag]):
                 return reason
+        profile = details.get(ownership.INSTANCE_PROFILE)
+        if profile and profile not in (resources.matching_instance_profiles or [resources.instance_profile]):
+            return "InstanceProfileDrifted"
         return None
 
     async def notices(self, node_class: NodeClass) -> AsyncIterator[InterruptionEvent]:
         spec = _get_spec(node_class)
-        client = await self._session.open_region(spec.region)
+        region = await self._open_region(spec)
         if not spec.interruption_queue:
             # Wait until cancelled, since a class without a queue has no events.
             await asyncio.Event().wait()
-        async for event in events.poll_interruptions(client, spec, self._clock):
-            yield event
+        class_uid = node_class.metadata.uid
+        clear_error = partial(self._queue_errors.pop, class_uid, None)
+        try:
+            async for event in events.poll_interruptions(region, spec, self._clock, clear_error):
+                yield event
+        except ProviderError as error:
+            self._queue_errors[class_uid] = error
+            raise
 
     async def run(self) -> None:
         while True:
@@ -158,26 +182,27 @@ class Ec2Provider(Provider):
         """Delete idle launch templates, and forget old launches."""
         cutoff = self._clock.monotonic() - _LAUNCH_STATE_TTL_SECONDS
         self._launches = {token: state for token, state in self._launches.items() if state.created_at > cutoff}
-        for templates in list(self._templates.values()):
+        regions = self._regions.values()
+        for templates in [templates for region in regions for templates in region.templates_by_cluster.values()]:
             try:
                 await templates.delete_idle()
             except ProviderError as error:
                 log.warning("cannot delete unused launch templates: %s", error)
 
     async def close(self) -> None:
-        for catalog in self._catalogs.values():
-            await catalog.close()
-        # Another leader may launch, terminate and delete before this provider is used again.
+        for region in list(self._regions.values()):
+            await region.close()
+        # Another leader may launch and terminate before this provider is used again.
         self._launches.clear()
         self._missing_since.clear()
-        self._templates.clear()
+        self._queue_errors.clear()
         await self._session.close()
 
-    def _track_templates(self, client: RegionalClient, spec: Ec2Class) -> LaunchTemplates:
-        key = (client.region, spec.cluster_name)
-        if key not in self._templates:
-            self._templates[key] = LaunchTemplates(client, spec.cluster_name, self._clock)
-        return self._templates[key]
+    async def _open_region(self, spec: Ec2Class) -> Ec2Region:
+        client = await self._session.open_region(spec.region)
+        if client.region not in self._regions:
+            self._regions[client.region] = Ec2Region(client, self._clock)
+        return self._regions[client.region]
 
 
 def _get_spec(node_class: NodeClass) -> Ec2Class:
@@ -185,28 +210,18 @@ def _get_spec(node_class: NodeClass) -> Ec2Class:
     return node_class.spec.ec2
 
 
-def _is_terminated(raw: Json) -> bool:
-    return bool(raw["State"]["Name"] == "terminated")
+def _read_published_types(node_class: NodeClass) -> Sequence[InstanceType]:
+    try:
+        return decode_catalog(node_class.status.catalog)
+    except ValueError:
+        # A damaged catalog is about to be replaced.
+        return ()
 
 
-def _build_instance_types(
-    catalog: RegionalCatalog, spec: Ec2Class, resources: DiscoveredResources, region: str
-) -> list[InstanceType]:
-    """Return the types for which the class has a subnet and an image, and that have room for pods."""
-    instance_types = []
-    for info in catalog.instance_types:
-        offerings = []
-        for offering in catalog.build_offerings(info):
-            if subnet := resources.find_subnet(offering.zone):
-                offerings.append(offering._replace(available=not subnet.full))
-        image = resources.find_image(info.architecture, select_image_variant(info.devices))
-        if not offerings or image is None:
-            continue
-        if spec.instance_store_policy and info.local_storage_bytes:
-            disk_bytes = info.local_storage_bytes
-        else:
-            disk_bytes = compute_disk_bytes(spec, image)
-        instance_type = info.to_instance_type(offerings, region, spec.kubelet, disk_bytes)
-        if instance_type.allocatable[CPU] and instance_type.allocatable[MEMORY]:
-            instance_types.append(instance_type)
-    return instance_types
+def _build_price_condition(catalog: RegionalCatalog) -> ConditionUpdate:
+    if not catalog.price_errors:
+        return ConditionUpdate(PRICES_CURRENT, True, "PricesRead")
+    causes = "; ".join(map(str, catalog.price_errors))
+    return ConditionUpdate(
+        PRICES_CURRENT, False, catalog.price_errors[0].reason, f"using the last known prices: {causes}"
+    )

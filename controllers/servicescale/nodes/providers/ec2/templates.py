@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import math
+from typing import NamedTuple
 
 from nodepack.quantity import parse_quantity
 from servicescale.api.keys import Json
@@ -10,7 +11,7 @@ from servicescale.api.nodeclass.ec2 import BlockDevice, Ec2Class
 from servicescale.nodes.providers.ec2.client import RegionalClient, build_filters, format_tags, parse_tags
 from servicescale.nodes.providers.ec2.discovery import DiscoveredResources, Image
 from servicescale.nodes.providers.ec2.instance_types import DEFAULT_DISK_GIB, GIB, STORAGE
-from servicescale.nodes.providers.ec2.ownership import CLUSTER, compute_digest
+from servicescale.nodes.providers.ec2.ownership import CLUSTER, build_shared_tags, compute_digest
 from servicescale.nodes.providers.interface import ProviderError
 from servicescale.runtime.clock import Clock
 
@@ -18,18 +19,39 @@ MAX_IDLE_SECONDS = 600
 _NAME_PREFIX = "servicescale-"
 
 
-def compute_template_name(cluster_name: str, data: Json) -> str:
-    return _NAME_PREFIX + compute_digest([cluster_name, data])
+class TemplateVariant(NamedTuple):
+    """What differs between the launch templates of one claim."""
+
+    image: Image
+    is_spot: bool = False
+    efa_interfaces: int = 0
+
+
+def compute_template_name(spec: Ec2Class, data: Json) -> str:
+    # A template is never edited, so other tags need another template.
+    content = [spec.cluster_name, data, spec.tags] if spec.tags else [spec.cluster_name, data]
+    return _NAME_PREFIX + compute_digest(content)
+
+
+def build_template_request(spec: Ec2Class, data: Json) -> Json:
+    return {
+        "LaunchTemplateName": compute_template_name(spec, data),
+        "LaunchTemplateData": data,
+        "TagSpecifications": [{"ResourceType": "launch-template", "Tags": format_tags(build_shared_tags(spec))}],
+    }
 
 
 def compute_disk_bytes(spec: Ec2Class, image: Image) -> int:
     """Return the size of the volume that holds pods' ephemeral storage."""
-    devices = _list_block_devices(spec, image)
+    devices = list_block_devices(spec, image)
     kubelet_device = next((device for device in devices if device.root_volume), devices[0])
     return _compute_volume_gib(kubelet_device, image) * GIB
 
 
-def build_template_data(spec: Ec2Class, resources: DiscoveredResources, image: Image, user_data: bytes) -> Json:
+def build_template_data(
+    spec: Ec2Class, resources: DiscoveredResources, variant: TemplateVariant, user_data: bytes
+) -> Json:
+    image = variant.image
     data: Json = {
         "ImageId": image.id,
         "IamInstanceProfile": {"Name": resources.instance_profile},
@@ -38,12 +60,22 @@ def build_template_data(spec: Ec2Class, resources: DiscoveredResources, image: I
             "HttpTokens": "required",
             "HttpPutResponseHopLimit": spec.metadata_options.http_put_response_hop_limit,
             "HttpProtocolIpv6": spec.metadata_options.http_protocol_ipv6,
+            # An account may turn these on by default, and then EC2 refuses every tag key with a slash, as ours have.
+            "InstanceMetadataTags": "disabled",
         },
         "Monitoring": {"Enabled": spec.detailed_monitoring},
-        "BlockDeviceMappings": [_build_device_mapping(device, image) for device in _list_block_devices(spec, image)],
+        "BlockDeviceMappings": [_build_device_mapping(device, image) for device in list_block_devices(spec, image)],
     }
     if user_data:
         data["UserData"] = base64.b64encode(user_data).decode()
+    if variant.is_spot:
+        # A fleet cannot tag its spot requests.
+        tags = format_tags(build_shared_tags(spec))
+        data["TagSpecifications"] = [{"ResourceType": "spot-instances-request", "Tags": tags}]
+    return data | _build_network_settings(spec, resources, variant.efa_interfaces)
+
+
+def _build_network_settings(spec: Ec2Class, resources: DiscoveredResources, efa_interfaces: int) -> Json:
     interface: Json = {}
     is_ipv6_cluster = ":" in resources.control_plane.service_cidr
     if is_ipv6_cluster:
@@ -52,14 +84,20 @@ def build_template_data(spec: Ec2Class, resources: DiscoveredResources, image: I
         interface["AssociatePublicIpAddress"] = spec.associate_public_ip_address
     # EC2 takes security groups on the interface or on the instance, but not on both.
     security_groups = list(resources.security_groups)
-    if interface:
-        data["NetworkInterfaces"] = [{"DeviceIndex": 0, "Groups": security_groups, **interface}]
-    else:
-        data["SecurityGroupIds"] = security_groups
-    return data
+    if not interface and not efa_interfaces:
+        return {"SecurityGroupIds": security_groups}
+    interfaces = [{"DeviceIndex": 0, "Groups": security_groups, **interface}]
+    if efa_interfaces:
+        interfaces[0] |= {"InterfaceType": "efa", "NetworkCardIndex": 0}
+    # Each further network card takes one EFA. Device 0 is the primary interface's alone.
+    for card in range(1, efa_interfaces):
+        interfaces.append(
+            {"DeviceIndex": 1, "Groups": security_groups, "InterfaceType": "efa", "NetworkCardIndex": card}
+        )
+    return {"NetworkInterfaces": interfaces}
 
 
-def _list_block_devices(spec: Ec2Class, image: Image) -> list[BlockDevice]:
+def list_block_devices(spec: Ec2Class, image: Image) -> list[BlockDevice]:
     """Return the class's devices, root first. The root device is always listed, or it would not be encrypted."""
     devices = {image.root_device: BlockDevice(device_name=image.root_device)}
     for device in spec.block_device_mappings:
@@ -103,12 +141,12 @@ class LaunchTemplates:
         self._last_used: dict[str, float] = {}
         self._lock = asyncio.Lock()
 
-    async def ensure(self, data: Json) -> str:
+    async def ensure(self, spec: Ec2Class, data: Json) -> str:
         """Return the name of the template with this content, creating the template if needed."""
-        name = compute_template_name(self._cluster_name, data)
+        name = compute_template_name(spec, data)
         async with self._lock:
             if name not in self._last_used:
-                await self._create(name, data)
+                await self._create(spec, data)
             self._last_used[name] = self._clock.monotonic()
         return name
 
@@ -134,15 +172,9 @@ class LaunchTemplates:
                     del self._last_used[name]
                     await self._client.call("ec2:DeleteLaunchTemplate", LaunchTemplateName=name)
 
-    async def _create(self, name: str, data: Json) -> None:
-        tags = format_tags({CLUSTER: self._cluster_name})
+    async def _create(self, spec: Ec2Class, data: Json) -> None:
         try:
-            await self._client.call(
-                "ec2:CreateLaunchTemplate",
-                LaunchTemplateName=name,
-                LaunchTemplateData=data,
-                TagSpecifications=[{"ResourceType": "launch-template", "Tags": tags}],
-            )
+            await self._client.call("ec2:CreateLaunchTemplate", **build_template_request(spec, data))
         except ProviderError as error:
             # The reason is AWS's error code.
             if "AlreadyExists" not in error.reason:
