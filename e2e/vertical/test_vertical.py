@@ -246,21 +246,20 @@ def test_a_failed_resize_does_not_hold_up_later_advice(ns, vertical, controller,
     assert uids(vertical.wait_pods("web", 1, memory="600Mi")) == uids(old)
 
 
-def test_missing_metrics_leave_the_last_advice(ns, vertical, controller):
+def test_missing_metrics_leave_the_last_advice_and_hold_back_no_increase(ns, vertical, controller):
     pods = vertical.deploy("web", 2)
     vertical.scale("web", "Off")
     vertical.wait_target("web", **ADVISED)
     vertical.annotate(pods[0], USAGE, None)
     assert pods[0]["metadata"]["name"] in vertical.wait_condition("web", "MetricsMissing", "PartialMetrics")["message"]
-    vertical.annotate(pods[1], USAGE, "cpu=4,memory=4Gi")
-    vertical.pass_rounds(2)
     fault = controller.proxy.fail("pods", 503, verb="list")
     vertical.wait_condition("web", "MetricsMissing", "MetricsUnavailable")
     assert vertical.advice("web")["target"] == ADVISED
     controller.proxy.lift(fault)
-    vertical.annotate(pods[0], USAGE, "cpu=4,memory=4Gi")
+    vertical.annotate(pods[1], USAGE, "cpu=4,memory=4Gi")
     eventually(lambda: memory(vertical.advice("web")) > 4096 * MIB)
-    assert condition(ns.get(VERTICAL_SCALES, "web"), "MetricsMissing")["status"] is None
+    vertical.annotate(pods[0], USAGE, "cpu=4,memory=4Gi")
+    eventually(lambda: condition(ns.get(VERTICAL_SCALES, "web"), "MetricsMissing")["status"] is None)
 
 
 def test_bad_input_is_named_and_changes_no_pod(ns, vertical):

@@ -128,9 +128,9 @@ class FakeApiServer:
 
     # Faults. Each hits `times` matching requests, or with None all of them until the fault's `clear()`.
 
-    def fail(self, status=500, message="injected failure", *, retry_after=0, times=1, **filters):
+    def fail(self, status=500, message="injected failure", *, retry_after=0, causes=(), times=1, **filters):
         """Refuse requests. Status 0 is a connection that fails. `Api` itself tries a read three times."""
-        return self._inject(filters, times, error=ApiError(status, message, retry_after))
+        return self._inject(filters, times, error=ApiError(status, message, retry_after, causes))
 
     def hang(self, seconds=math.inf, *, times=1, **filters):
         """Delay requests. One that the client gives up on is never carried out."""
@@ -183,7 +183,7 @@ class FakeApiServer:
         if fault.action:
             fault.action(call)
         if fault.error:
-            raise ApiError(fault.error.status, fault.error.message, fault.error.retry_after)
+            raise ApiError(fault.error.status, fault.error.message, fault.error.retry_after, fault.error.causes)
         if call.verb != "watch":
             reply = orjson.dumps(self._router.handle(call))
             call.succeeded = True

@@ -53,3 +53,9 @@ def test_a_conflict_retry_can_have_jitter_and_an_exception(env):
     assert count_attempts(env, retry, ApiError(404, "")) == 1
     assert count_attempts(env, retry, ApiError(409, "")) == 13
     assert 0 < env.clock.monotonic() <= 0.03 * sum(range(12))
+
+
+def test_the_causes_of_a_refusal_are_kept():
+    body = b'{"message": "forbidden", "details": {"causes": [{"reason": "NodeCapacity"}, {"field": "spec"}]}}'
+    assert ApiError.from_response(403, body, "").causes == ("NodeCapacity",)
+    assert ApiError.from_response(403, b'{"message": "forbidden", "details": null}', "").causes == ()

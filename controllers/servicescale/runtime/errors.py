@@ -25,12 +25,14 @@ _MALFORMED = re.compile(r"failed to create typed patch object|unable to convert 
 class ApiError(Exception):
     """The API server refused a call, or never answered it. With no answer, a write may have been applied."""
 
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0, causes: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         # 0 when there was no answer.
         self.status = status
         self.message = message
         self.retry_after = retry_after
+        # The reason of each entry in the reply's `details.causes`.
+        self.causes = causes
 
     @classmethod
     def from_status(cls, status: Json) -> Self:
@@ -42,12 +44,15 @@ class ApiError(Exception):
     @classmethod
     def from_response(cls, status: int, body: bytes, retry_after: str) -> Self:
         try:
-            message = str(orjson.loads(body)["message"])
+            reply = orjson.loads(body)
+            message = str(reply["message"])
+            causes = _read_causes(reply)
         except (ValueError, KeyError, TypeError):
             message = f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"
+            causes = ()
         # Retry-After may also be a date, which only a proxy would send.
         seconds = float(retry_after) if retry_after.isdecimal() else 0
-        return cls(status, message, min(seconds, _MAX_RETRY_AFTER))
+        return cls(status, message, min(seconds, _MAX_RETRY_AFTER), causes)
 
     @property
     def is_transient(self) -> bool:
@@ -79,6 +84,13 @@ class ApiError(Exception):
         if self.status == 500:
             return bool(_MALFORMED.search(self.message))
         return self.status in (400, 413, 422) and not self.is_stale
+
+
+def _read_causes(status: Json) -> tuple[str, ...]:
+    match status:
+        case {"details": {"causes": list(causes)}}:
+            return tuple(str(cause["reason"]) for cause in causes if "reason" in cause)
+    return ()
 
 
 def build_conflict_retry(

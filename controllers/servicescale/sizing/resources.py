@@ -154,9 +154,16 @@ def clamp_to_policy(policy: ContainerPolicy, resource: str, amount: int) -> int:
 
 
 def apply_recommendation(
-    pod: PodSize, spec: VerticalSpec, recommendations: Sequence[ContainerRecommendation], limits: Sequence[LimitRule]
+    pod: PodSize,
+    spec: VerticalSpec,
+    recommendations: Sequence[ContainerRecommendation],
+    limits: Sequence[LimitRule],
+    limit_floors: Mapping[tuple[str, str], int] | None = None,
 ) -> PodSize:
-    """Return the pod at its targets, or as near as LimitRanges allow. No resize makes a pod that they would refuse."""
+    """Return the pod at its targets, or as near as LimitRanges allow. No resize makes a pod that they would refuse.
+
+    `limit_floors` is by container and resource.
+    """
     if pod.is_fixed:
         return pod
     policies = {name: spec.get_policy(name) for name in pod.containers}
@@ -169,6 +176,8 @@ def apply_recommendation(
             if quantity and name in policies and resource in policies[name].resources:
                 target = parse_quantity(resource, quantity)
                 bounds[name] = _compute_bounds(pod.containers[name], resource, target, policies[name], rules)
+                if limit_floors and (name, resource) in limit_floors:
+                    bounds[name] = bounds[name].keep_limit_above(limit_floors[name, resource])
         if bounds:
             pod = _resize_within_rules(pod, resource, bounds, rules)
     return pod
@@ -182,6 +191,12 @@ class _RequestBounds(NamedTuple):
     maximum: int
     limit_ratio: Fraction | None
     """The limit as a multiple of the request. None if the limit is absent or must not change."""
+
+    def keep_limit_above(self, floor: int) -> "_RequestBounds":
+        """The request stays in its ratio to the limit, since a resize may not change the pod's QoS class."""
+        if self.limit_ratio is None:
+            return self
+        return self._replace(minimum=max(self.minimum, math.ceil(floor / self.limit_ratio)))
 
     def apply(self, size: ContainerSize, resource: str, factor: float) -> ContainerSize:
         """Return the container with `factor` times the target as its request, as far as the bounds allow."""

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from nodepack import format_quantity
-from nodepack.quantity import MEMORY
 from servicescale.api import vertical
 from servicescale.api.conditions import ConditionUpdate, build_conditions
 from servicescale.api.keys import Key
@@ -16,12 +14,12 @@ from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.pod import UNFINISHED
 from servicescale.runtime.controller import Context, Controller, Requeue
 from servicescale.runtime.errors import ApiError
-from servicescale.runtime.events import Event
 from servicescale.runtime.resources import LIMIT_RANGES, PODS, VERTICAL_SCALES
 from servicescale.runtime.status import write_status
 from servicescale.sizing.limit_ranges import LimitRange
 from servicescale.sizing.matching import list_targets
 from servicescale.sizing.resources import find_policy_error, parse_cpu_and_memory
+from servicescale.vertical.failed_pods import FailedPods
 from servicescale.vertical.node_fit import NodeFit
 from servicescale.vertical.pods import VerticalPod
 from servicescale.vertical.reasons import VerticalReason
@@ -33,6 +31,7 @@ from servicescale.vertical.status import (
     RecommenderResult,
     assess_readiness,
     build_clamped_condition,
+    build_kill_event,
     compute_pod_requests,
     list_other_conditions,
     list_unavailable_conditions,
@@ -77,9 +76,10 @@ class VerticalController(Controller[Key]):
         self._cluster = ClusterState(caches)
         self._node_fit = NodeFit(self._cluster, self.clock)
         self._targets = TargetCaches(caches, self._enqueue_scales_of, self._enqueue_all)
-        self._updater = Updater(context, self._cluster, pods, self._node_fit)
+        self._updater = Updater(context, self._cluster, pods, self._node_fit, interval)
+        self._failed_pods = FailedPods(caches, self._enqueue_scales_of)
         self.required_caches = [self.scales, self.checkpoints.informer, pods, ranges, *self._cluster.informers]
-        self.required_caches += [*self._targets.informers, *self._updater.informers]
+        self.required_caches += [*self._targets.informers, *self._updater.informers, self._failed_pods.informer]
 
         self.scales.subscribe(self._on_scale)
         pods.subscribe(self._on_pod)
@@ -158,18 +158,17 @@ class VerticalController(Controller[Key]):
         pods = self.list_pods(scale)
         if not usage.round_time:
             usage.add_round(pods, metrics)
-        kills = usage.count_kills(pods, scale.spec, now.timestamp())
-        for pod, container, needed in kills:
-            amount = format_quantity(MEMORY, needed)
-            message = f"container {container} of pod {pod.key.name} was OOM-killed, which counts as a use of {amount}"
-            self.events.record(VERTICAL_SCALES, meta.key, meta.uid, Event.warning(VerticalReason.OOM_KILLED, message))
+        kills = usage.count_kills([*pods, *self._failed_pods.list_pods(scale)], scale.spec, now.timestamp())
+        for kill in kills:
+            self.events.record(VERTICAL_SCALES, meta.key, meta.uid, build_kill_event(kill))
         usage.update_estimates(now.timestamp(), force=bool(kills))
 
         last = scale.status.containers
         containers = {name for pod in pods for name in pod.asked.containers}
         if not containers:
             containers = {entry.container_name for entry in last}
-        recommendation = recommend(scale.spec, containers, usage.estimates, last, self._targets.list_hpas(scale))
+        hpas = self._targets.list_hpas(scale)
+        recommendation = recommend(scale.spec, containers, usage.estimates, last, hpas, usage.find_held_requests(pods))
         recommendation, clamped = await self._fit_to_nodes(scale, recommendation, pods)
         return RecommenderResult(recommendation, clamped, pods, usage, metrics.error)
 
@@ -203,7 +202,7 @@ class VerticalController(Controller[Key]):
         limits = [rule for limit_range in self._ranges_by_namespace.get(meta.namespace) for rule in limit_range.limits]
         changes: list[SizeChange] = []
         if scale.spec.mode in UPDATING_MODES and not self.observe:
-            changes = find_due_changes(pods, scale.spec, containers, limits, result.usage.missing, now.timestamp())
+            changes = find_due_changes(pods, scale.spec, containers, limits, result.usage, now.timestamp())
         due_uids = {change.pod.uid for change in changes}
         check, evictions = check_replacements(scale.status.evictions, pods, due_uids, target.desired, meta.generation)
 
@@ -217,7 +216,7 @@ class VerticalController(Controller[Key]):
                 victims = [plan.surging_for]
             if victims and may_act:
                 evictions = record_evictions([change.pod for change in victims], pods, meta.generation)
-        elif not result.usage.missing and check is not ReplacementCheck.AWAITED:
+        elif not result.usage.low_coverage and check is not ReplacementCheck.AWAITED:
             evictions = None
 
         # The status is written first, so that each eviction is on record before it happens.

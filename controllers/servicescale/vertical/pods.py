@@ -17,12 +17,15 @@ _RESIZE_CONDITIONS = {"PodResizePending": "Deferred", "PodResizeInProgress": "In
 
 
 class OomKill(NamedTuple):
-    """A container's latest OOM kill."""
+    """A container's latest OOM kill, or its pod's eviction under memory pressure."""
 
     container: str
     time: float
     # How long the container had run.
     after_seconds: float
+    # Only an eviction reports how much the container was using.
+    used_bytes: int = 0
+    is_eviction: bool = False
 
 
 class PendingResize(NamedTuple):
@@ -86,13 +89,18 @@ class VerticalPod:
             is_deleting="deletionTimestamp" in metadata,
             is_sized=SIZED_BY in (metadata.get("annotations") or {}),
             kills=tuple(filter(None, map(_read_oom_kill, containers))),
-            resize=_read_pending_resize(true_conditions, created),
+            resize=_read_pending_resize(true_conditions, metadata.get("generation", 0), created),
             restarts_on=tuple(_list_restarting_resources(spec)),
         )
 
     @property
     def is_resizing(self) -> bool:
         return self.actual is not self.asked
+
+    @property
+    def is_down(self) -> bool:
+        """The pod has no node, or is not ready after an OOM kill. To disrupt such a pod costs nothing."""
+        return not self.node or (bool(self.kills) and not self.ready)
 
 
 def parse_epoch_seconds(text: str) -> float:
@@ -130,9 +138,11 @@ def _read_oom_kill(status: Json) -> OomKill | None:
     return None
 
 
-def _read_pending_resize(true_conditions: dict[str, Json], created: float) -> PendingResize | None:
+def _read_pending_resize(true_conditions: dict[str, Json], generation: int, created: float) -> PendingResize | None:
     for kind, default_state in _RESIZE_CONDITIONS.items():
-        if condition := true_conditions.get(kind):
+        condition = true_conditions.get(kind)
+        # A condition from an earlier generation is about an earlier size. An older kubelet gives no generation.
+        if condition and (condition.get("observedGeneration") or generation) >= generation:
             changed = condition.get("lastTransitionTime")
             since = parse_epoch_seconds(changed) if changed else created
             return PendingResize(condition.get("reason") or default_state, since)

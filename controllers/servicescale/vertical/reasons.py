@@ -34,6 +34,7 @@ class VerticalReason(StrEnum):
     EVICTION_REQUIREMENTS = "EvictionRequirements"
     FAILOVER_IN_PROGRESS = "FailoverInProgress"
     JOB_PODS = "JobPods"
+    LIMIT_BELOW_PEAK = "LimitBelowPeak"
     NO_ROOM = "NoRoom"
     RESIZE_FAILED = "ResizeFailed"
     RESIZE_IMPOSSIBLE = "ResizeImpossible"

@@ -79,11 +79,11 @@ class Sampler(Controller[str]):
         usage = store.get_loaded(scale.metadata)
         if usage is None:
             return True
-        missing_before = usage.missing
+        gaps_before = (usage.missing, usage.low_coverage)
         usage.add_round(self._controller.list_pods(scale), latest)
         is_save_due = store.mark_if_save_due(scale.metadata, self._round_number)
         have_estimates_changed = usage.update_estimates(latest.time)
-        return have_estimates_changed or is_save_due or usage.missing != missing_before
+        return have_estimates_changed or is_save_due or (usage.missing, usage.low_coverage) != gaps_before
 
     def _on_scale(self, _: Key, old: VerticalScale | None, new: VerticalScale | None) -> None:
         if new and not old and self._controller.latest_round is None:

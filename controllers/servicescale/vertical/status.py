@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodepack import Resources, format_quantity
-from nodepack.quantity import total
+from nodepack.quantity import MEMORY, total
 from servicescale.api import vertical
 from servicescale.api.conditions import ConditionUpdate, Readiness, ReadinessState
 from servicescale.api.nodetemplate import Quantities
@@ -12,12 +12,13 @@ from servicescale.api.vertical import RESOURCES, ContainerRecommendation, Update
 from servicescale.api.wording import pluralize
 from servicescale.cluster.state.node import format_quantities
 from servicescale.eviction.blocker import Blocker
+from servicescale.runtime.events import Event
 from servicescale.sizing.limit_ranges import LimitRule
 from servicescale.sizing.resources import apply_recommendation, parse_cpu_and_memory
 from servicescale.vertical.pods import VerticalPod
 from servicescale.vertical.reasons import VerticalReason
 from servicescale.vertical.recommender.recommendation import PodRecommendation
-from servicescale.vertical.recommender.usage import WorkloadUsage
+from servicescale.vertical.recommender.usage import CountedKill, WorkloadUsage
 from servicescale.workloads.informers import Unavailable
 
 # With one day of history, the upper bound is still twice its percentile.
@@ -47,6 +48,13 @@ def build_clamped_condition(wanted: Resources, room: Resources | None, result: R
     if not causes:
         return ConditionUpdate(vertical.CLAMPED, False, VerticalReason.FITS)
     return ConditionUpdate(vertical.CLAMPED, True, VerticalReason.NO_NODE_LARGE_ENOUGH, "; ".join(causes))
+
+
+def build_kill_event(counted: CountedKill) -> Event:
+    subject = f"container {counted.kill.container} of pod {counted.pod.key.name}"
+    fate = "was evicted under memory pressure" if counted.kill.is_eviction else "was OOM-killed"
+    amount = format_quantity(MEMORY, counted.needed_bytes)
+    return Event.warning(VerticalReason.OOM_KILLED, f"{subject} {fate}, which counts as a use of {amount}")
 
 
 def compute_pod_requests(
@@ -173,8 +181,12 @@ def _build_metrics_missing(scale: VerticalScale, result: RecommenderResult) -> C
         return None
     names = sorted({name for pod_names in missing.values() for name in pod_names})
     resources = " and ".join(sorted({resource for _, resource in missing}))
+    if result.usage.low_coverage.isdisjoint(missing):
+        effect = "the recommendation comes from the other pods"
+    else:
+        effect = "the recommendation is not lowered"
     message = (
-        f"{pluralize(len(names), 'pod has', 'pods have')} no {resources} metrics, so the last recommendation stands:"
+        f"{pluralize(len(names), 'pod has', 'pods have')} no {resources} metrics, so {effect}:"
         f" {', '.join(names[:_MAX_NAMED_PODS])}"
     )
     ready_pods = [pod for pod in result.pods if pod.ready]

@@ -115,7 +115,7 @@ def test_one_kill_among_many_pods_still_raises_memory_for_eight_days():
 def test_a_policy_sets_how_much_a_kill_raises():
     pod = replica(requests={"memory": "1Gi"}, kills=(OomKill("app", T0, 2),))
     spec = scale({"oomBumpUpRatio": "1.5", "oomMinBumpUp": 0}).spec
-    assert WorkloadUsage("web", {}).count_kills([pod], spec, T0) == [(pod, "app", 1536 * MIB)]
+    assert WorkloadUsage("web", {}).count_kills([pod], spec, T0) == [(pod, pod.kills[0], 1536 * MIB)]
 
 
 def metrics(name, usage, timestamp="2030-01-01T00:00:00Z"):
@@ -136,13 +136,24 @@ def metrics(name, usage, timestamp="2030-01-01T00:00:00Z"):
         ({}, {"running_since": T0 - 60}, []),
     ],
 )
-def test_a_partial_round_adds_nothing_of_what_is_partial(other, fields, missing):
+def test_a_partial_round_takes_what_there_is_and_names_what_is_missing(other, fields, missing):
     usage, items = WorkloadUsage("web", {}), [metrics("a", {"cpu": "500m", "memory": "300Mi"}), other]
     usage.add_round([replica("a"), replica("b", **fields)], MetricsRound.parse(items, T0, 120))
     usage.update_estimates(T0)
     assert usage.missing == {("app", resource): ["b"] for resource in missing}
     targets = {resource: each.target for resource, each in usage.estimates.get("app", {}).items()}
-    assert targets == {k: v for k, v in {"cpu": 587, "memory": 380258472}.items() if k not in missing}
+    assert targets == {"cpu": 587, "memory": 380258472}
+    assert usage.low_coverage == usage.missing.keys()
+
+
+@pytest.mark.parametrize(("measured", "is_low"), [(49, False), (45, False), (44, True), (0, True)])
+def test_coverage_is_low_under_nine_pods_in_ten(measured, is_low):
+    pods = [replica(f"web-{number}") for number in range(50)]
+    items = [metrics(pod.key.name, {"cpu": "500m", "memory": "300Mi"}) for pod in pods[:measured]]
+    usage = WorkloadUsage("web", {})
+    usage.add_round([*pods, replica("starting", ready=False)], MetricsRound.parse(items, T0, 120))
+    assert usage.histories["app"].count == measured
+    assert usage.find_held_requests(pods) == ({("app", "cpu"): 100, ("app", "memory"): 256 * MIB} if is_low else {})
 
 
 def stored(history, time=T0, **damage):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from nodepack import Cluster, InstanceType, Offering, Pod, Pool, Taint
@@ -51,6 +53,13 @@ def test_with_no_history_the_last_advice_stands_under_the_present_policy():
     last = advised().to_status()
     assert advised(estimates={}, last=last).to_status() == last
     assert targets(advised({"maxAllowed": {"cpu": "1m"}}, estimates={}, last=last))["app"]["cpu"] == "1m"
+
+
+@pytest.mark.parametrize(("last", "expected"), [("1", "1"), ("300m", "587m"), (None, "2")])
+def test_with_low_coverage_a_target_rises_but_does_not_fall(last, expected):
+    published = [replace(advice({}), uncapped_target={"cpu": last, "memory": "9Gi"})] if last else []
+    held = recommend(scale().spec, ["app"], {"app": BUSY}, published, (), {("app", "cpu"): 2000})
+    assert targets(held) == {"app": {"cpu": expected, "memory": "2Gi"}}
 
 
 UTILIZATION = {"type": "Utilization", "averageUtilization": 50}

@@ -4,6 +4,8 @@ import pytest
 
 from servicescale.eviction.blocker import Blocker
 from servicescale.vertical.pods import OomKill, PendingResize, VerticalPod
+from servicescale.vertical.recommender.pod_metrics import MetricsRound
+from servicescale.vertical.recommender.usage import WorkloadUsage
 from servicescale.vertical.updater.changes import find_due_changes
 from servicescale.vertical.updater.decision import UpdateContext, decide
 from servicescale.vertical.updater.replacements import ReplacementCheck, check_replacements, record_evictions
@@ -17,7 +19,10 @@ BOTH = {("app", "cpu"), ("app", "memory")}
 
 
 def changes(pods, unmeasured=()):
-    return find_due_changes(pods, scale().spec, ADVICE, [], unmeasured, T0)
+    usage = WorkloadUsage("web", {})
+    usage.add_round(pods, MetricsRound(T0, 120, {pod.key: (T0, {"app": (1, 1)}) for pod in pods}))
+    usage.low_coverage = set(unmeasured)
+    return find_due_changes(pods, scale().spec, ADVICE, [], usage, T0)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +40,8 @@ def changes(pods, unmeasured=()):
         (RIGHT | {"memory": "200Mi"}, SLOW, BOTH, True),
         (RIGHT | {"cpu": "499m"}, QUICK, (), False),
         (RIGHT | {"cpu": "5"}, DAY_OLD, BOTH, False),
+        (RIGHT | {"cpu": "5"}, {}, {("app", "memory")}, True),
+        (RIGHT | {"cpu": "299m"}, {}, BOTH, True),
         (RIGHT | {"cpu": "5"}, {"is_deleting": True}, (), False),
     ],
 )
@@ -71,6 +78,8 @@ def resizing(name, state, seconds):
 IN_PLACE = {"mode": "InPlaceOrRecreate"}
 FINE = replica("z", RIGHT)
 RESTARTING = [replica(name, restarts_on=(("app", "memory"),)) for name in "abcd"]
+OVERSIZED = [replica(name, RIGHT | {"memory": "3Gi"}, {"memory": "3Gi"}) for name in "abcdefgh"]
+PROTECTED = {"a": Blocker("DoNotDisrupt", "")}
 
 
 @pytest.mark.parametrize(
@@ -103,6 +112,12 @@ RESTARTING = [replica(name, restarts_on=(("app", "memory"),)) for name in "abcd"
         ([replace(resizing("a", "Error", 999), asked=size({"cpu": "400m"})), FINE], IN_PLACE, ("a", "", "", None)),
         (RESTARTING, IN_PLACE, ("ab", "", "", None)),
         (RESTARTING[:1], IN_PLACE, ("", "", "", "TooFewReplicas")),
+        (RESTARTING, IN_PLACE | {"protected_from_restart": PROTECTED}, ("bc", "", "", "DoNotDisrupt")),
+        (RESTARTING, IN_PLACE | {"update": needing("Lower")}, ("", "", "", "EvictionRequirements")),
+        ("ab", IN_PLACE | {"protected_from_restart": PROTECTED}, ("ab", "", "", None)),
+        (OVERSIZED, IN_PLACE, ("ab", "", "", None)),
+        (OVERSIZED, IN_PLACE | {"recent_limit_cuts": 1}, ("a", "", "", None)),
+        (OVERSIZED, IN_PLACE | {"recent_limit_cuts": 2}, ("", "", "", None)),
         (RESTARTING, IN_PLACE | {"failover": "east"}, ("", "", "", "FailoverInProgress")),
     ],
 )
@@ -115,6 +130,22 @@ def test_in_a_failover_a_pod_only_grows():
     at = UpdateContext(scale(**IN_PLACE).spec.update_policy, pods, 1, T0, failover="east")
     (change,) = decide(changes(pods), at).resize
     assert change.wanted.containers["app"] == ({"cpu": 2000, "memory": 512 * MIB}, {"cpu": 4000, "memory": 1024 * MIB})
+
+
+def test_an_increase_does_not_wait_for_the_turn_of_a_cut():
+    pods = [replica("a", {"cpu": "2", "memory": "128Mi"}, {"cpu": "4", "memory": "256Mi"})]
+    context = UpdateContext(scale(**IN_PLACE).spec.update_policy, pods, 1, T0, recent_limit_cuts=1)
+    (change,) = decide(changes(pods), context).resize
+    assert change.wanted.containers["app"].limits == {"cpu": 4000, "memory": 1024 * MIB}
+
+
+@pytest.mark.parametrize(("observed", "state"), [(2, None), (3, "Infeasible"), (None, "Infeasible")])
+def test_a_resize_condition_counts_only_for_its_generation(observed, state):
+    pending = {"type": "PodResizePending", "status": "True", "reason": "Infeasible", "observedGeneration": observed}
+    raw = raw_pod(status={"conditions": [pending]})
+    raw["metadata"]["generation"] = 3
+    resize = VerticalPod.parse(raw).resize
+    assert (resize and resize.state) == state
 
 
 A, B = replica("a"), replica("b")

@@ -63,6 +63,11 @@ class Histogram:
             self._percentiles = [int(self._starts[min(BUCKETS - 1, bucket + 1)]) for bucket in buckets]
         return self._percentiles
 
+    def find_maximum(self) -> int:
+        """Return the upper edge of the highest bucket that holds a sample, or 0 without samples."""
+        highest = max((bucket for bucket, weight in enumerate(self.weights) if weight), default=-1)
+        return int(self._starts[min(BUCKETS - 1, highest + 1)])
+
     def _move_reference(self, reference: float) -> None:
         factor = math.exp2((self.reference - reference) / _HALF_LIFE)
         self.weights = array("d", (weight * factor for weight in self.weights))

@@ -16,6 +16,10 @@ _SAMPLES_PER_DAY = 1440
 _MAX_AMOUNT = 10**14
 
 
+def add_safety_margin(amount: int) -> int:
+    return amount + int(amount * _SAFETY_MARGIN)
+
+
 class Estimate(NamedTuple):
     lower: int
     target: int
@@ -109,7 +113,7 @@ class ContainerHistory:
         estimates = {}
         for resource, histogram in ((CPU, self.cpu), (MEMORY, self.memory)):
             if percentiles := histogram.compute_percentiles():
-                lower, target, upper = (amount + int(amount * _SAFETY_MARGIN) for amount in percentiles)
+                lower, target, upper = map(add_safety_margin, percentiles)
                 estimates[resource] = Estimate(
                     int(lower * lower_factor), target, int(min(_MAX_AMOUNT, upper * upper_factor))
                 )

@@ -98,8 +98,12 @@ def recommend(
     estimates: Estimates,
     last: Sequence[ContainerRecommendation],
     autoscalers: Sequence[UtilizationHpa],
+    held_requests: Mapping[tuple[str, str], int] | None = None,
 ) -> PodRecommendation:
-    """Recommend each resource that has any sample. For a resource that has none, the `last` recommendation stands."""
+    """Recommend each resource that has any sample. For a resource that has none, the `last` recommendation stands.
+
+    A container and resource in `held_requests` gets no less than its last target, or than that request if it had none.
+    """
     controlled = [name for name in containers if spec.get_policy(name).resources]
     last_by_name = {recommendation.container_name: recommendation for recommendation in last}
     capped: dict[str, dict[str, Estimate]] = {}
@@ -112,15 +116,25 @@ def recommend(
                 continue
             conflicts = [(resource, hpa.name) for hpa in autoscalers if hpa.scales_by(name, resource)]
             left_alone.update(conflicts)
-            estimate = estimates.get(name, {}).get(resource) or _read_estimate(last_by_name.get(name), resource)
+            published = last_by_name.get(name)
+            estimate = estimates.get(name, {}).get(resource) or _read_estimate(published, resource)
             if estimate is None:
                 continue
+            if held_requests and (name, resource) in held_requests:
+                estimate = _prevent_decrease(
+                    estimate, _read_estimate(published, resource), held_requests[name, resource]
+                )
             estimate = estimate.raise_to(_MIN_POD_REQUESTS[resource] // len(controlled))
             uncapped.setdefault(name, {})[resource] = estimate.target
             capped.setdefault(name, {})
             if not conflicts:
                 capped[name][resource] = Estimate(*(clamp_to_policy(policy, resource, amount) for amount in estimate))
     return PodRecommendation(capped, uncapped, tuple(sorted(left_alone)))
+
+
+def _prevent_decrease(estimate: Estimate, last: Estimate | None, request: int) -> Estimate:
+    floor = last.target if last else request
+    return Estimate(estimate.lower, max(estimate.target, floor), max(estimate.upper, floor))
 
 
 def _read_estimate(published: ContainerRecommendation | None, resource: str) -> Estimate | None:

@@ -7,9 +7,12 @@ from typing import NamedTuple
 from nodepack import Resources
 from nodepack.quantity import MEMORY
 from servicescale.api.vertical import RESOURCES, ContainerRecommendation, EvictionRequirement, VerticalSpec
+from servicescale.eviction.blocker import Blocker
 from servicescale.sizing.limit_ranges import LimitRule
 from servicescale.sizing.resources import ContainerSize, PodSize, apply_recommendation, parse_cpu_and_memory
 from servicescale.vertical.pods import VerticalPod
+from servicescale.vertical.recommender.usage import WorkloadUsage
+from servicescale.vertical.updater.limits import find_limit_floors, list_limit_cuts
 
 # These three are upstream's defaults. An OOM kill this soon after a container's start is always cause for an update.
 _QUICK_OOM_SECONDS = 600
@@ -29,6 +32,8 @@ class RequestChange(NamedTuple):
 class SizeChange:
     pod: VerticalPod
     wanted: PodSize
+    # Set if `wanted` is above the recommended size, for the pod's own peak. A replacement would not be.
+    held_by: Blocker | None = None
 
     def list_request_changes(self) -> Iterator[RequestChange]:
         for container, size in self.wanted.containers.items():
@@ -42,6 +47,10 @@ class SizeChange:
     def is_increase(self) -> bool:
         """Whether any request grows."""
         return any(request.wanted > request.present for request in self.list_request_changes())
+
+    @property
+    def cuts_limit(self) -> bool:
+        return bool(list_limit_cuts(self.pod, self.wanted))
 
     @property
     def needs_restart(self) -> bool:
@@ -70,10 +79,11 @@ class SizeChange:
                 return True
         return False
 
-    def drop_decreases(self) -> "SizeChange":
+    def drop_decreases(self, only: Collection[tuple[str, str]] | None = None) -> "SizeChange":
+        """`only` names the containers and resources whose decreases to drop. The default is all."""
         containers = dict(self.wanted.containers)
         for container, resource, present, wanted in self.list_request_changes():
-            if wanted >= present:
+            if wanted >= present or (only is not None and (container, resource) not in only):
                 continue
             size = containers[container]
             actual_limits = self.pod.actual.containers[container].limits
@@ -81,7 +91,7 @@ class SizeChange:
             if resource in actual_limits:
                 limits[resource] = actual_limits[resource]
             containers[container] = ContainerSize({**size.requests, resource: present}, limits)
-        return SizeChange(self.pod, replace(self.wanted, containers=containers))
+        return replace(self, wanted=replace(self.wanted, containers=containers))
 
 
 def _sum_requests(pod: PodSize, resource: str) -> int:
@@ -93,30 +103,41 @@ def find_due_changes(
     spec: VerticalSpec,
     recommendations: Sequence[ContainerRecommendation],
     limits: Sequence[LimitRule],
-    unmeasured: Collection[tuple[str, str]],
+    usage: WorkloadUsage,
     now: float,
 ) -> list[SizeChange]:
     """Return the changes to make: increases first, and then the largest.
 
-    A container and resource that is `unmeasured` at present causes no change, unless it was OOM-killed.
+    Nothing is decreased of which too few pods are measured, and no limit is lowered to a pod's own peak.
     """
     rules = _UpdateRules(
         lower_bounds={entry.container_name: parse_cpu_and_memory(entry.lower_bound) for entry in recommendations},
         upper_bounds={entry.container_name: parse_cpu_and_memory(entry.upper_bound) for entry in recommendations},
         quick_oom_seconds=spec.update_policy.evict_after_oom_seconds or _QUICK_OOM_SECONDS,
-        unmeasured=unmeasured,
         now=now,
     )
     due: list[SizeChange] = []
-    change: SizeChange | None = None
+
+    def drop_unmeasured_decreases(change: SizeChange) -> SizeChange:
+        return change.drop_decreases(usage.low_coverage) if usage.low_coverage else change
+
+    recommended: SizeChange | None = None
     for pod in pods:
         # Replicas are mostly alike, so the previous pod's answer usually serves.
-        if change and change.pod.asked == pod.asked:
-            change = SizeChange(pod, change.wanted)
+        if recommended and recommended.pod.asked == pod.asked:
+            recommended = SizeChange(pod, recommended.wanted)
         else:
-            change = SizeChange(pod, apply_recommendation(pod.asked, spec, recommendations, limits))
-        if not pod.is_deleting and rules.is_due(change):
-            due.append(change)
+            recommended = SizeChange(pod, apply_recommendation(pod.asked, spec, recommendations, limits))
+        change = drop_unmeasured_decreases(recommended)
+        if pod.is_deleting or not rules.is_due(change):
+            continue
+        if floors := find_limit_floors(pod, recommended.wanted, usage.peaks):
+            held_size = apply_recommendation(pod.asked, spec, recommendations, limits, floors.amounts)
+            change = drop_unmeasured_decreases(SizeChange(pod, held_size, floors.blocker))
+            if not rules.is_due(change):
+                # The pod stays in the list, so that the status says why the pod keeps its size.
+                change = replace(change, wanted=pod.asked)
+        due.append(change)
     return sorted(due, key=lambda change: (not change.is_increase, -change.difference, change.pod.key))
 
 
@@ -126,7 +147,6 @@ class _UpdateRules:
     lower_bounds: Mapping[str, Resources]
     upper_bounds: Mapping[str, Resources]
     quick_oom_seconds: int
-    unmeasured: Collection[tuple[str, str]]
     now: float
 
     def is_due(self, change: SizeChange) -> bool:
@@ -140,8 +160,6 @@ class _UpdateRules:
                 kills = [kill for kill in pod.kills if kill.container == container]
                 if any(is_out_of_bounds or kill.after_seconds < self.quick_oom_seconds for kill in kills):
                     return True
-            if (container, resource) in self.unmeasured:
-                continue
             if is_out_of_bounds or (is_old and change.difference >= _MIN_DIFFERENCE):
                 return True
         return False

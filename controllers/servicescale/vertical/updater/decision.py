@@ -1,5 +1,6 @@
 """Which of the pods that have the wrong size to resize or evict now."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,6 +19,8 @@ MAX_RESIZE_SECONDS = {"Infeasible": 0, "Deferred": 300, "Error": 300, "InProgres
 
 # The VerticalPodAutoscaler's default for `updatePolicy.minReplicas`.
 _DEFAULT_MIN_REPLICAS = 2
+# This share of the pods has limits lowered at a time. If that kills one, the recommendation rises before the rest.
+_MAX_LIMIT_CUT_SHARE = 0.25
 _NOT_SIZED = Blocker(
     REPLACEMENT_NOT_SIZED,
     "a replacement came back without the recommended requests, so no more pods are evicted; check the pod-sizing"
@@ -39,6 +42,10 @@ class UpdateContext:
     unresizable: frozenset[str] = frozenset()
     # By uid, why a pod may not be evicted.
     protected: Mapping[str, Blocker] = field(default_factory=dict)
+    # By uid, why a resize may not restart a pod's containers.
+    protected_from_restart: Mapping[str, Blocker] = field(default_factory=dict)
+    # How many pods had a limit lowered too recently for the metrics to show the effect.
+    recent_limit_cuts: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,21 +126,50 @@ def _is_resize_stuck(pod: VerticalPod, now: float) -> bool:
     return pod.resize is not None and now - pod.resize.since >= MAX_RESIZE_SECONDS.get(pod.resize.state, 0)
 
 
+def is_restarting(pod: VerticalPod, now: float) -> bool:
+    """Whether a resize is about to restart one of the pod's containers."""
+    if not pod.is_resizing or _is_resize_stuck(pod, now):
+        return False
+    return SizeChange(pod, pod.asked).needs_restart
+
+
 def _choose_resizes(changes: Sequence[SizeChange], context: UpdateContext) -> _ChosenResizes:
     chosen = []
     blocker = None
     disruptions_left = _count_allowed_disruptions(context)
+    cuts_left = math.ceil(len(context.pods) * _MAX_LIMIT_CUT_SHARE) - context.recent_limit_cuts
     for change in changes:
         pod = change.pod
         if change.wanted == pod.asked or pod.started is None:
+            blocker = blocker or change.held_by
             continue
-        if change.needs_restart and pod.ready:
-            blocker = _check_min_replicas(context)
-            if blocker or disruptions_left <= 0:
+        is_disruptive = change.needs_restart and pod.ready
+        if change.cuts_limit and cuts_left <= 0:
+            # An increase does not wait for the cut's turn, unless the pod would then restart twice.
+            if is_disruptive or not change.is_increase:
+                continue
+            change = change.drop_decreases()
+            if change.wanted == pod.asked:
+                continue
+        if change.needs_restart and (own_blocker := _find_restart_blocker(change, context)):
+            blocker = blocker or own_blocker
+            continue
+        if is_disruptive:
+            if disruptions_left <= 0:
                 continue
             disruptions_left -= 1
+        if change.cuts_limit:
+            cuts_left -= 1
         chosen.append(change)
     return _ChosenResizes(chosen, disruptions_left, blocker)
+
+
+def _find_restart_blocker(change: SizeChange, context: UpdateContext) -> Blocker | None:
+    pod = change.pod
+    blocker = _check_eviction_requirements(change, context) or context.protected_from_restart.get(pod.uid)
+    if blocker or not pod.ready:
+        return blocker
+    return _check_min_replicas(context)
 
 
 def _count_max_unavailable(context: UpdateContext) -> int:
@@ -144,8 +180,7 @@ def _count_max_unavailable(context: UpdateContext) -> int:
 def _count_allowed_disruptions(context: UpdateContext) -> int:
     serving = 0
     for pod in context.pods:
-        is_restarting = pod.is_resizing and bool(pod.restarts_on) and not _is_resize_stuck(pod, context.now)
-        if pod.ready and not pod.is_deleting and not is_restarting:
+        if pod.ready and not pod.is_deleting and not is_restarting(pod, context.now):
             serving += 1
     unavailable = context.desired - serving
     return _count_max_unavailable(context) - unavailable
@@ -162,15 +197,20 @@ def _check_min_replicas(context: UpdateContext) -> Blocker | None:
     )
 
 
+def _check_eviction_requirements(change: SizeChange, context: UpdateContext) -> Blocker | None:
+    if all(map(change.meets, context.policy.eviction_requirements or ())):
+        return None
+    message = f"pod {change.pod.key.name} does not meet updatePolicy.evictionRequirements"
+    return Blocker(VerticalReason.EVICTION_REQUIREMENTS, message)
+
+
 def _find_eviction_blocker(change: SizeChange, context: UpdateContext) -> Blocker | None:
     pod = change.pod
-    if not all(map(change.meets, context.policy.eviction_requirements or ())):
-        message = f"pod {pod.key.name} does not meet updatePolicy.evictionRequirements"
-        return Blocker(VerticalReason.EVICTION_REQUIREMENTS, message)
-    if pod.uid in context.protected:
-        return context.protected[pod.uid]
-    # Evicting costs nothing where a pod has no node, or is down after an OOM kill.
-    is_down = not pod.node or (bool(pod.kills) and not pod.ready)
-    if is_down or (context.can_surge and pod.ready):
+    # The replacement would take over the pod's load, under the limit that is too low for that load.
+    if change.held_by and pod.ready:
+        return change.held_by
+    if blocker := _check_eviction_requirements(change, context) or context.protected.get(pod.uid):
+        return blocker
+    if pod.is_down or (context.can_surge and pod.ready):
         return None
     return _check_min_replicas(context)

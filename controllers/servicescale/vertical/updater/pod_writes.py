@@ -1,7 +1,7 @@
 """Resizes and evicts single pods, and remembers which of those writes the API server refused."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from nodepack import format_quantity
@@ -28,6 +28,8 @@ _updates = metrics.meter.create_counter(
 )
 # A refused write is reported for this long. Meanwhile a pod whose eviction was refused lets the others go first.
 _REFUSAL_TTL_SECONDS = 300
+# The causes with which newer API servers refuse a resize that the kubelet would call Infeasible.
+_INFEASIBLE_CAUSES = frozenset({"NodeCapacity", "UnsupportedPlatform"})
 
 
 class _RefusedWrite(NamedTuple):
@@ -48,7 +50,8 @@ class PodWriter:
         self._api = api
         self._pods = pods
         self._cluster_pods = cluster_pods
-        # Both are by the pod's uid.
+        # These three are by the pod's uid.
+        self._limit_cut_times: dict[str, float] = {}
         self._refused_writes: dict[str, _RefusedWrite] = {}
         self._refused_resizes: dict[str, _RefusedResize] = {}
         pods.subscribe(self._on_pod)
@@ -60,6 +63,9 @@ class PodWriter:
     def find_recent_refusal(self, uid: str, now: float) -> Blocker | None:
         refused = self._refused_writes.get(uid)
         return refused.blocker if refused and now - refused.time < _REFUSAL_TTL_SECONDS else None
+
+    def count_limit_cuts(self, pods: Iterable[VerticalPod], since: float) -> int:
+        return len([pod for pod in pods if self._limit_cut_times.get(pod.uid, -math.inf) > since])
 
     def has_given_up_resizing(self, change: SizeChange, now: float) -> bool:
         refused = self._refused_resizes.get(change.pod.uid)
@@ -82,6 +88,8 @@ class PodWriter:
                 record(Event.warning(blocker.reason, blocker.message))
             return
         self._forget(pod.uid)
+        if change.cuts_limit:
+            self._limit_cut_times[pod.uid] = now
         _updates.add(1, {"method": "resize"})
         record(Event.normal(VerticalReason.POD_RESIZED, f"resized pod {pod.key.name}: {_describe(change)}"))
 
@@ -115,6 +123,7 @@ class PodWriter:
     def _on_pod(self, _: Key, old: VerticalPod | None, new: VerticalPod | None) -> None:
         if old and (new is None or new.uid != old.uid):
             self._forget(old.uid)
+            self._limit_cut_times.pop(old.uid, None)
 
     def _forget(self, uid: str) -> None:
         self._refused_writes.pop(uid, None)
@@ -123,6 +132,8 @@ class PodWriter:
 
 def _choose_retry_seconds(error: ApiError) -> float:
     """Return for how long a resize that fails with this error is tried again, before the pod is evicted."""
+    if not _INFEASIBLE_CAUSES.isdisjoint(error.causes):
+        return MAX_RESIZE_SECONDS["Infeasible"]
     # A quota or a LimitRange would refuse the replacement too.
     if error.status == 403:
         return math.inf

@@ -1,9 +1,11 @@
 """Narrows the update decision to what PDBs, surges, nodes and failovers allow, and carries the result out."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
+from weakref import WeakValueDictionary
 
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
@@ -26,11 +28,14 @@ from servicescale.vertical.reasons import VerticalReason
 from servicescale.vertical.updater.changes import SizeChange
 from servicescale.vertical.updater.decision import UpdateContext, UpdateDecision, decide
 from servicescale.vertical.updater.pod_writes import PodWriter
+from servicescale.vertical.updater.restarts import RestartBudgets
 
 # A surge whose extra pod is not ready within SURGE_TTL is given up, until this long after it began.
 _SURGE_RETRY_SECONDS = 3600
 # Each check that a replacement would fit is a packing of the cluster, so only a few pods are tried alone.
 _MAX_SINGLE_FIT_CHECKS = 3
+# After some limits are lowered, this many sampling rounds pass before the next are.
+_ROUNDS_BETWEEN_LIMIT_CUTS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +52,10 @@ class UpdatePlan:
 class Updater:
     """A restart loses when each surge began, so a surge gets its full time again."""
 
-    def __init__(self, context: Context, cluster: ClusterState, pods: Informer[VerticalPod], node_fit: NodeFit) -> None:
+    def __init__(
+        self, context: Context, cluster: ClusterState, pods: Informer[VerticalPod], node_fit: NodeFit, interval: float
+    ) -> None:
+        self._limit_cut_seconds = _ROUNDS_BETWEEN_LIMIT_CUTS * interval
         self._api = context.api
         self._events = context.events
         self._clock = context.clock
@@ -55,6 +63,9 @@ class Updater:
         self._node_fit = node_fit
         self._writer = PodWriter(context.api, pods, cluster.pods)
         self._pdbs = PdbCache(context.caches)
+        self._restart_budgets = RestartBudgets(self._pdbs, pods, cluster.pods)
+        # By namespace, since one PDB may cover the pods of several VerticalScales.
+        self._disruption_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._failovers = context.caches.informer(FAILOVERS, Failover.parse)
         self.surges = SurgeManager(context.caches, "vertical", cluster.pods, self._pdbs)
         self.informers: list[Informer[Any]] = [self._failovers, *self.surges.informers]
@@ -83,6 +94,12 @@ class Updater:
             can_surge=can_surge,
             unresizable=frozenset(change.pod.uid for change in unresizable),
             protected={uid: blocker for uid, blocker in blockers.items() if blocker},
+            protected_from_restart=self._find_restart_blockers(changes, pods, is_batch, now),
+            recent_limit_cuts=self._writer.count_limit_cuts(context.pods, context.now - self._limit_cut_seconds),
+        )
+        # Pods take turns, so a pod whose resize keeps failing must not always be first.
+        changes = sorted(
+            changes, key=lambda change: bool(self._writer.find_recent_refusal(change.pod.uid, context.now))
         )
         decision = decide(changes, context)
         if decision.blocker is None:
@@ -104,8 +121,14 @@ class Updater:
 
         if await self._is_stopped_by_failover(plan, now):
             return
+        lock = self._disruption_locks.setdefault(scale.metadata.namespace, asyncio.Lock())
         for change in plan.resize:
-            await self._writer.resize(change, now.timestamp(), record)
+            if not change.needs_restart or change.pod.is_down:
+                await self._writer.resize(change, now.timestamp(), record)
+                continue
+            async with lock:
+                if self._is_within_pdb(change, now):
+                    await self._writer.resize(change, now.timestamp(), record)
         if plan.surge and plan.surging_for:
             reason = f"VerticalScale {scale.metadata.name} is replacing pods"
             if await self.surges.hold(self._api, plan.surge, reason, now):
@@ -113,8 +136,11 @@ class Updater:
             if plan.evict and not await self.surges.confirm(self._api, plan.surge, now):
                 return
         for change in plan.evict:
-            if not await self._writer.evict(change, now.timestamp(), record):
-                return
+            async with lock:
+                if not self._is_within_pdb(change, now):
+                    return
+                if not await self._writer.evict(change, now.timestamp(), record):
+                    return
 
     def has_surge(self, scales: Sequence[ServiceScale]) -> bool:
         return any(self.surges.name in scale.spec.intents for scale in scales)
@@ -159,11 +185,25 @@ class Updater:
         # With every pod counted as leaving, a service that has opted in surges whatever its count.
         return self.surges.assess(ready, lambda _: True, now) if ready else None
 
+    def _is_within_pdb(self, change: SizeChange, now: datetime) -> bool:
+        """Check again just before the write, since each earlier write has used some of the budget."""
+        pods = list(self._find_cluster_pods([change]).values())
+        return bool(pods) and not self._restart_budgets.find_blockers(pods, now.timestamp())
+
+    def _find_restart_blockers(
+        self, changes: Sequence[SizeChange], pods: dict[str, StatePod], is_batch: bool, now: datetime
+    ) -> dict[str, Blocker]:
+        restarting = [change.pod for change in changes if change.needs_restart]
+        # A PDB must not keep more memory from the pods that are down for want of it.
+        running = [pods[pod.uid] for pod in restarting if not pod.is_down]
+        blockers = self._restart_budgets.find_blockers(running, now.timestamp())
+        for pod in restarting:
+            if blocker := _find_own_protection(pods[pod.uid], is_batch, now):
+                blockers[pod.uid] = blocker
+        return blockers
+
     def _find_eviction_blocker(self, pod: StatePod, is_batch: bool, can_surge: bool, now: datetime) -> Blocker | None:
-        if is_batch:
-            message = "evicting a Job's pod would lose its work, so only new pods are sized"
-            return Blocker(VerticalReason.JOB_PODS, message)
-        if blocker := find_do_not_disrupt_blocker(pod, now):
+        if blocker := _find_own_protection(pod, is_batch, now):
             return blocker
         refusal = self._writer.find_recent_refusal(pod.uid, now.timestamp())
         if refusal and refusal.reason == EvictionReason.EVICTION_REFUSED:
@@ -216,3 +256,11 @@ class Updater:
                 return UpdatePlan(decision.resize, batch, blocker=decision.blocker)
         message = f"no node has room for the replacement of pod {decision.evict[0].pod.key.name}, so it stays"
         return UpdatePlan(decision.resize, blocker=Blocker(VerticalReason.NO_ROOM, message))
+
+
+def _find_own_protection(pod: StatePod, is_batch: bool, now: datetime) -> Blocker | None:
+    """Return why a pod may be neither evicted nor restarted, however healthy the others are."""
+    if is_batch:
+        message = "evicting or restarting a Job's pod would lose its work, so only new pods are sized"
+        return Blocker(VerticalReason.JOB_PODS, message)
+    return find_do_not_disrupt_blocker(pod, now)

@@ -1,0 +1,65 @@
+"""No limit is lowered to what its own pod has used."""
+
+import pytest
+
+from servicescale.vertical.recommender.histogram import DAY
+from servicescale.vertical.recommender.history import ContainerHistory, ContainerState
+from servicescale.vertical.recommender.pod_metrics import MetricsRound
+from servicescale.vertical.recommender.usage import WorkloadUsage
+from servicescale.vertical.updater.changes import find_due_changes
+from servicescale.vertical.updater.decision import UpdateContext, decide
+from tests.vertical.builders import MIB, T0, advice, replica, scale
+
+TARGET = {"cpu": "500m", "memory": "500Mi"}
+POD = replica("hot", {"cpu": "2", "memory": "1500Mi"}, {"cpu": "2", "memory": "3000Mi"})
+OTHERS = [replica(f"other-{number}", TARGET) for number in range(9)]
+
+
+def find_change(samples, histories=None):
+    """`samples` has the pod's millicores and MiB, or None, by the seconds since the first round."""
+    usage = WorkloadUsage("web", histories or {})
+    for seconds, sample in samples.items():
+        time = T0 + seconds
+        by_pod = {pod.key: (time, {"app": (1, 1)}) for pod in OTHERS}
+        if sample:
+            by_pod[POD.key] = (time, {"app": (sample[0], sample[1] * MIB)})
+        usage.add_round([POD, *OTHERS], MetricsRound(time, 120, by_pod))
+    (change,) = find_due_changes([POD], scale().spec, [advice(TARGET, upper=TARGET)], [], usage, time)
+    return change
+
+
+@pytest.mark.parametrize(
+    ("samples", "cpu", "memory"),
+    [
+        ({0: (400, 800)}, 500, 1000),
+        ({0: (400, 2000)}, 500, 2300),
+        ({0: (1000, 400)}, 1150, 1000),
+        ({0: (1600, 2400)}, 2000, 3000),
+        ({0: (2000, 3000)}, 2000, 3000),
+        ({0: (1000, 2000), 300: (1, 1)}, 1150, 2300),
+        ({0: (1000, 2000), 300: (1, 1), DAY: (1, 1)}, 500, 2300),
+        ({0: (1000, 2000), DAY: (1, 1), 2 * DAY: (1, 1)}, 500, 1000),
+        ({0: (1, 1), 60: None}, 2000, 3000),
+    ],
+)
+def test_a_limit_stays_above_the_recent_peak_and_keeps_its_ratio(samples, cpu, memory):
+    size = find_change(samples).wanted.containers["app"]
+    assert size.limits == {"cpu": cpu, "memory": memory * MIB}
+    assert size.requests == {"cpu": cpu, "memory": memory * MIB // 2}
+
+
+def test_after_a_restart_a_pod_may_have_had_the_highest_stored_peak():
+    def find_limit(samples):
+        history = ContainerHistory()
+        history.add_memory(ContainerState(), 2000 * MIB, T0 - 60)
+        return find_change(samples, {"app": history}).wanted.get_limit("memory")
+
+    assert 2300 * MIB <= find_limit({0: (1, 1)}) < 2450 * MIB
+    assert find_limit({0: (1, 1), DAY: (1, 1)}) == 1000 * MIB
+
+
+@pytest.mark.parametrize(("used", "evictions", "reason"), [(400, 1, None), (2000, 0, "LimitBelowPeak")])
+def test_a_pod_is_not_evicted_for_a_limit_under_its_peak(used, evictions, reason):
+    context = UpdateContext(scale().spec.update_policy, [POD, *OTHERS], 10, T0)
+    decision = decide([find_change({0: (1, used)})], context)
+    assert (len(decision.evict), decision.blocker and decision.blocker.reason) == (evictions, reason)
