@@ -24,6 +24,9 @@ controllers:
   # VerticalScales: advice, and the updates of running pods. `podSizing` serves its webhook.
   vertical:
     enabled: false
+  # FederatedServices and MemberClusters. Turn it on in the hub alone.
+  federation:
+    enabled: false
 
 # For every group, and for the webhook.
 defaults:
@@ -59,6 +62,10 @@ clusterAPI:
   kubeconfigSecret: ""
   # The kinds of machine template that it may read.
   templateResources: [awsmachinetemplates, azuremachinetemplates, gcpmachinetemplates, vspheremachinetemplates]
+
+federation:
+  # The exec plugins that members' kubeconfigs may name, as they spell the command. The image must have them.
+  execPlugins: []
 
 crds:
   # An upgrade upgrades them, and an uninstall keeps them.

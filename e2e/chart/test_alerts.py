@@ -31,6 +31,8 @@ CASES = {
         ('servicescale_failover_viable{failover="east"}', "1x20 0x800", "0x800"),
         ('servicescale_failover_phase{failover="east",phase="Standby"}', "1x800", "1x800"),
     ],
+    "MemberClusterNotReady": [('servicescale_federation_member_ready{member="west"}', "1x29 0x1 1x800", "0x800")],
+    "FederatedServiceStalled": [('servicescale_federation_services{condition="Stalled"}', "0x800", "1x800")],
     "FailoverLeftOn": [('servicescale_failover_phase{failover="east",phase="Standby"}', "1x700 0x100", "0x800")],
 }
 

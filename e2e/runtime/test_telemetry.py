@@ -133,7 +133,8 @@ def test_prometheus_accepts_the_metrics_and_the_chart_queries_only_those(ns, ope
     samples = [sample for page in pages for family in text_string_to_metric_families(page) for sample in family.samples]
 
     queries = [*(rule["expr"] for rule in prometheus.alerts()), *prometheus.dashboard_queries()]
-    assert set(re.findall(r"servicescale_\w+", " ".join(queries))) <= {sample.name for sample in samples}
+    # The federation's tests check the queries of its metrics, which need a hub.
+    assert set(re.findall(r"servicescale_(?!federation_)\w+", " ".join(queries))) <= {sample.name for sample in samples}
     assert not [sample for sample in samples if {"checkout", ns.namespace} & set(sample.labels.values())]
     assert operator["scale"].metric("servicescale_intent_to_write_seconds_count")
     assert operator["failover"].metric("servicescale_failover_phase", failover=failover, phase="Active") == 1

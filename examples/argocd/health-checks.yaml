@@ -30,6 +30,8 @@ data:
   resource.customizations.health.servicescale.io_ServiceDeployment: *check
   resource.customizations.health.servicescale.io_Failover: *check
   resource.customizations.health.servicescale.io_FailoverRun: *check
+  resource.customizations.health.servicescale.io_MemberCluster: *check
+  resource.customizations.health.servicescale.io_FederatedService: *check
   resource.customizations.health.servicescale.io_VerticalScale: *check
   resource.customizations.health.servicescale.io_NodePool: *check
   resource.customizations.health.servicescale.io_NodeClass: *check

@@ -128,6 +128,12 @@ spec:
                     description: The price of those nodes.
                     type: number
                     default: 0
+                  freeRoomNeeded:
+                    description: The CPU and memory that the raised tiers would take beyond what a full shed frees. A federation's
+                      hub leaves so much free.
+                    type: object
+                    additionalProperties:
+                      type: string
                   checkedAt:
                     description: When this was worked out. While the figures stay the same, it moves only every ten minutes.
                     type: string

@@ -79,6 +79,13 @@ spec:
                 default: 1
                 maximum: 100000
                 minimum: 0
+              coverReplicas:
+                description: 'Set by a federation''s hub: how many of `replicas` stand in for a lost or drained cluster. They
+                  are left out of the intent `deployment`, and so out of a failover''s base. The floor `federation` holds
+                  the whole count.'
+                type: integer
+                maximum: 100000
+                minimum: 0
               selector:
                 description: Selects the service's pods. Immutable.
                 type: object
@@ -150,6 +157,14 @@ spec:
                 default: 600
                 maximum: 2147483647
                 minimum: 1
+              onFailure:
+                description: What a Failure does to the workload. Hold leaves it as it is. Rollback puts the last template
+                  that succeeded on it, leaves this spec alone, and stays Failure until the template here changes.
+                type: string
+                default: Hold
+                enum:
+                - Hold
+                - Rollback
               tier:
                 description: 0 (most critical) to 5. Without it, no failover touches the service, unless one with a tier depends
                   on it.
@@ -304,6 +319,23 @@ spec:
               provenTemplate:
                 description: A hash of the last template that ran on available pods.
                 type: string
+              lastSuccessfulTemplate:
+                description: That template, which a rollback returns to.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              rollback:
+                description: Set while the workload is rolled back.
+                type: object
+                properties:
+                  failedTemplate:
+                    description: A hash of that template.
+                    type: string
+                  cause:
+                    description: How it failed.
+                    type: string
+                required:
+                - failedTemplate
+                - cause
               workloadHash:
                 description: A hash of the workload's spec as we left it, by which a direct edit is noticed.
                 type: string

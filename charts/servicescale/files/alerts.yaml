@@ -61,3 +61,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Failover {{ $labels.failover }} has been out of Standby for 12 hours.
+      - alert: MemberClusterNotReady
+        expr: max by (member) (servicescale_federation_member_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub cannot read the member {{ $labels.member }}. Its MemberCluster's condition Ready says why.
+      - alert: FederatedServiceStalled
+        expr: max(servicescale_federation_services{condition="Stalled"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} FederatedServices are Stalled. `servicescale status` lists them."

@@ -2,7 +2,8 @@
 
 Raw JSON from the API server or a file becomes a frozen model through `Model.parse`, and goes back through `dump`.
 Nothing here does I/O. Each kind has a module: `scale`, `deployment`, `failover`, `failover_run`, `nodepool`,
-`nodeclaim`, `nodeclass` (these three share `nodetemplate`), `vertical` and `vertical_checkpoint`. All are built from
+`nodeclaim`, `nodeclass` (these three share `nodetemplate`), `vertical`, `vertical_checkpoint`, `member_cluster` and
+`federated_service`. All are built from
 `model`, `meta`, `conditions`, `selectors` and `times`. `crds` turns the models into CustomResourceDefinitions, so
 the docstrings of models and their fields are what `kubectl explain` prints.
 

@@ -8,7 +8,9 @@ import yaml
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.failover import Failover
 from servicescale.api.failover_run import FailoverRun
+from servicescale.api.federated_service import FederatedService
 from servicescale.api.keys import Json
+from servicescale.api.member_cluster import MemberCluster
 from servicescale.api.model import GROUP, VERSION, Model, get_adapter
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
@@ -114,6 +116,41 @@ KINDS = (
             _AGE,
             _build_column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True),
         ),
+    ),
+    Kind(
+        MemberCluster,
+        "memberclusters",
+        "smc",
+        namespaced=False,
+        columns=(
+            _build_column("Region", "string", r".metadata.labels.topology\.kubernetes\.io/region"),
+            _READY,
+            _build_column("Drain", "boolean", ".spec.drain"),
+            _build_column("Nodes", "integer", ".status.nodes"),
+            _build_column("Reason", "string", '.status.conditions[?(@.type=="Ready")].reason'),
+            _AGE,
+            _build_column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True),
+        ),
+    ),
+    Kind(
+        FederatedService,
+        "federatedservices",
+        "fsvc",
+        namespaced=True,
+        columns=(
+            _build_column("Replicas", "integer", ".spec.replicas"),
+            _build_column("Ready", "integer", ".status.readyReplicas"),
+            _build_column("Stage", "integer", ".status.rollout.stage"),
+            _build_column("Status", "string", ".status.workflowStatus"),
+            _build_column("Reason", "string", '.status.conditions[?(@.type=="Ready")].reason'),
+            _AGE,
+            _build_column("Message", "string", '.status.conditions[?(@.type=="Ready")].message', wide=True),
+        ),
+        scale={
+            "specReplicasPath": ".spec.replicas",
+            "statusReplicasPath": ".status.replicas",
+            "labelSelectorPath": ".status.selector",
+        },
     ),
     Kind(
         NodePool,
@@ -248,6 +285,9 @@ def build_root_schema(model: type[Model]) -> Json:
     if model is ServiceScale:
         # The status has one writer, and tracking who owns each field would double the size of every object.
         status["x-kubernetes-map-type"] = "atomic"
+    spec = _to_structural(parts["spec"], definitions, checked=True)
+    if model is FederatedService:
+        _adapt_service_schema(spec["properties"]["service"]["properties"])
     return {
         **_to_structural(source, definitions, checked=True),
         "required": ["spec"],
@@ -255,10 +295,17 @@ def build_root_schema(model: type[Model]) -> Json:
             "apiVersion": {"type": "string", "description": f"{GROUP}/{VERSION}"},
             "kind": {"type": "string", "description": model.__name__},
             "metadata": {"type": "object"},
-            "spec": _to_structural(parts["spec"], definitions, checked=True),
+            "spec": spec,
             "status": status,
         },
     }
+
+
+def _adapt_service_schema(fields: Json) -> None:
+    """A FederatedService holds a ServiceDeployment's spec. The hub sets the counts, and a failed stage rolls back."""
+    del fields["replicas"]
+    del fields["coverReplicas"]
+    fields["onFailure"]["default"] = "Rollback"
 
 
 _VALIDATION_KEYWORDS = {"x-kubernetes-validations", "default", "minimum", "maximum", "pattern", "maxLength"}

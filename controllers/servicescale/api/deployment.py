@@ -9,6 +9,7 @@ from servicescale.api.conditions import WorkflowReport
 from servicescale.api.keys import Json
 from servicescale.api.meta import Meta
 from servicescale.api.model import (
+    GROUP,
     CountOrPercent,
     Model,
     Opaque,
@@ -25,6 +26,14 @@ from servicescale.api.selectors import Selector
 # As for a Deployment.
 DEFAULT_PROGRESS_DEADLINE = 600
 HELD_AT_ZERO = "HeldAtZero"
+# Lists the labels that were passed on to a child, so that one which its parent drops is noticed.
+PASSED_LABELS = f"{GROUP}/passed-labels"
+# Argo CD and kubectl mark what they applied with these labels, and would prune a child that carried one.
+_TRACKING_LABELS = ("argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of")
+
+
+def select_passed_labels(parent: Meta) -> dict[str, str]:
+    return {key: value for key, value in parent.labels.items() if key not in _TRACKING_LABELS}
 
 
 @model
@@ -47,6 +56,9 @@ class DeploymentSpec(Model):
 
     replicas: Replicas = 1
     """Becomes the intent `deployment`. Other writers may override it."""
+    cover_replicas: Replicas | None = None
+    """Set by a federation's hub: how many of `replicas` stand in for a lost or drained cluster. They are left out of
+    the intent `deployment`, and so out of a failover's base. The floor `federation` holds the whole count."""
     selector: Annotated[Selector, forbid_changes("selector")]
     """Selects the service's pods. Immutable."""
     template: Opaque
@@ -61,6 +73,9 @@ class DeploymentSpec(Model):
     """How many old revisions the workload keeps."""
     progress_deadline_seconds: Annotated[Seconds, Field(ge=1)] = DEFAULT_PROGRESS_DEADLINE
     """How long without progress makes a Failure. It does not run while the service is held."""
+    on_failure: Literal["Hold", "Rollback"] = "Hold"
+    """What a Failure does to the workload. Hold leaves it as it is. Rollback puts the last template that succeeded on
+    it, leaves this spec alone, and stays Failure until the template here changes."""
     tier: Tier | None = None
     """0 (most critical) to 5. Without it, no failover touches the service, unless one with a tier depends on
     it."""
@@ -87,6 +102,16 @@ class DeploymentSpec(Model):
 
 
 @model
+class Rollback(Model):
+    """A template that failed, and is kept off the workload."""
+
+    failed_template: str
+    """A hash of that template."""
+    cause: str
+    """How it failed."""
+
+
+@model
 class DeploymentStatus(WorkflowReport):
     """How far the rollout has got."""
 
@@ -104,6 +129,10 @@ class DeploymentStatus(WorkflowReport):
     """The pod selector, for /scale."""
     proven_template: str | None = None
     """A hash of the last template that ran on available pods."""
+    last_successful_template: Opaque | None = None
+    """That template, which a rollback returns to."""
+    rollback: Rollback | None = None
+    """Set while the workload is rolled back."""
     workload_hash: str | None = None
     """A hash of the workload's spec as we left it, by which a direct edit is noticed."""
 

@@ -154,6 +154,9 @@ class FailoverPlan(Model):
     """The nodes that would be launched for what shedding cannot free."""
     extra_cost_per_hour: float = 0
     """The price of those nodes."""
+    free_room_needed: dict[str, str] | None = None
+    """The CPU and memory that the raised tiers would take beyond what a full shed frees. A federation's hub leaves so
+    much free."""
     checked_at: datetime
     """When this was worked out. While the figures stay the same, it moves only every ten minutes."""
 

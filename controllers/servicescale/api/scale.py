@@ -15,10 +15,13 @@ ADOPTED = "adopted"
 DEPLOYMENT = "deployment"
 AUTOSCALER = "autoscaler"
 BASE_PRIORITIES = {ADOPTED: 0, DEPLOYMENT: 100, AUTOSCALER: 200}
+# The floor by which a member of a federation covers for a lost or drained member.
+FEDERATION = "federation"
 SURGE_PREFIX = "surge-"
 SCHEDULE_PREFIX = "schedule-"
 FAILOVER_PREFIX = "failover-"
 
+FEDERATION_PRIORITY = 250
 SURGE_PRIORITY = 300
 DEFAULT_PRIORITY = 500
 FAILOVER_PRIORITY = 900

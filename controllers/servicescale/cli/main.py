@@ -11,6 +11,7 @@ from servicescale.cli.commands import (
     adoption,
     capacity,
     catalog,
+    cluster,
     crds,
     deps,
     doctor,
@@ -19,6 +20,7 @@ from servicescale.cli.commands import (
     intent,
     pack,
     recommend,
+    rollback,
     run,
     sandbox,
     simulate,
@@ -44,9 +46,11 @@ app.add_typer(intent.app, name="intent")
 app.command()(status.status)
 app.command()(explain.explain)
 app.command()(wait.wait)
+app.command()(rollback.rollback)
 app.add_typer(failover.app, name="failover")
 app.command()(capacity.capacity)
 app.command()(deps.deps)
+app.add_typer(cluster.app, name="cluster")
 app.command()(recommend.recommend)
 app.command()(doctor.doctor)
 app.command()(run.run)

@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 from typing import Self
 
-from servicescale.api.deployment import DisruptionBudget, ServiceDeployment
+from servicescale.api.deployment import PASSED_LABELS, DisruptionBudget, ServiceDeployment, select_passed_labels
 from servicescale.api.keys import Json
 from servicescale.api.meta import DEPLOYMENT_GENERATION, Meta, Owner
-from servicescale.api.scale import DEPLOYMENT, Intent, ScaleSpec, ServiceScale, TargetRef
+from servicescale.api.scale import (
+    DEPLOYMENT,
+    FEDERATION,
+    FEDERATION_PRIORITY,
+    Intent,
+    ScaleSpec,
+    ServiceScale,
+    TargetRef,
+)
+from servicescale.deployment.rollback import choose_template
 from servicescale.runtime.resources import CLONE_SETS, DEPLOYMENTS, SERVICE_DEPLOYMENTS, Resource
 from servicescale.workloads.workload import format_selector
-
-# Argo CD and kubectl mark what they applied with these labels, and would prune a child that carried one.
-_TRACKING_LABELS = ("argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of")
-# Lists the labels that were passed to the ServiceScale, so that one which the ServiceDeployment drops is noticed.
-PASSED_LABELS = "servicescale.io/passed-labels"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +42,10 @@ def get_workload_resource(service: ServiceDeployment) -> Resource:
 def build_workload(service: ServiceDeployment) -> Json:
     """The manifest has no `replicas`: that field is the scale controller's."""
     spec = service.spec
+    template = choose_template(service)
     fields = {
         "selector": spec.selector.dump(),
-        "template": spec.template,
+        "template": template,
         "strategy": spec.strategy,
         "updateStrategy": spec.update_strategy,
         "minReadySeconds": spec.min_ready_seconds,
@@ -49,7 +54,7 @@ def build_workload(service: ServiceDeployment) -> Json:
     if get_workload_resource(service) is DEPLOYMENTS:
         fields["progressDeadlineSeconds"] = spec.progress_deadline_seconds
         fields["strategy"] = _fill_strategy_defaults(spec.strategy or {})
-        fields["template"] = _add_service_account_alias(spec.template)
+        fields["template"] = _add_service_account_alias(template)
     return {
         "metadata": _build_metadata(service) | {"annotations": _build_stamp(service)},
         "spec": {name: value for name, value in fields.items() if value is not None},
@@ -68,9 +73,9 @@ def build_scale(service: ServiceDeployment) -> Json:
         failover_max_replicas=service.spec.failover_max_replicas,
         depends_on=service.spec.depends_on,
         peak_replicas=service.spec.peak_replicas,
-        intents={DEPLOYMENT: Intent(replicas=service.spec.replicas)},
+        intents=_build_intents(service),
     )
-    labels = _select_passed_labels(service)
+    labels = select_passed_labels(service.metadata)
     annotations = _build_stamp(service) | {PASSED_LABELS: ",".join(sorted(labels))}
     metadata = _build_metadata(service) | {"labels": labels, "annotations": annotations}
     return {"metadata": metadata, "spec": spec.dump()}
@@ -79,10 +84,10 @@ def build_scale(service: ServiceDeployment) -> Json:
 def is_scale_current(service: ServiceDeployment, actual: ServiceScale) -> bool:
     """The stamp alone does not tell: labels do not change a generation, and anyone may edit a ServiceScale."""
     spec = service.spec
-    labels = _select_passed_labels(service)
+    labels = select_passed_labels(service.metadata)
     return (
         actual.metadata.read_stamp(DEPLOYMENT_GENERATION) == service.metadata.stamp
-        and actual.spec.intents.get(DEPLOYMENT) == Intent(replicas=spec.replicas)
+        and _build_intents(service).items() <= actual.spec.intents.items()
         and spec.tier in (None, actual.spec.tier)
         and spec.failover_max_replicas in (None, actual.spec.failover_max_replicas)
         and spec.depends_on in (None, actual.spec.depends_on)
@@ -126,8 +131,14 @@ def _add_service_account_alias(template: Json) -> Json:
     return template | {"spec": pod | {"serviceAccount": pod["serviceAccountName"]}}
 
 
-def _select_passed_labels(service: ServiceDeployment) -> dict[str, str]:
-    return {key: value for key, value in service.metadata.labels.items() if key not in _TRACKING_LABELS}
+def _build_intents(service: ServiceDeployment) -> dict[str, Intent]:
+    """Cover is a floor, as a failover's raise is. The larger of two floors holds, so the two never add up."""
+    spec = service.spec
+    if not spec.cover_replicas:
+        return {DEPLOYMENT: Intent(replicas=spec.replicas)}
+    own_replicas = max(0, spec.replicas - spec.cover_replicas)
+    floor = Intent(min_replicas=spec.replicas, priority=FEDERATION_PRIORITY, reason="covers for another cluster")
+    return {DEPLOYMENT: Intent(replicas=own_replicas), FEDERATION: floor}
 
 
 def _build_stamp(service: ServiceDeployment) -> dict[str, str]:

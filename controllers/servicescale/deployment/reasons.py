@@ -11,6 +11,8 @@ class DeploymentReason(StrEnum):
     CHILD_REFUSED = "ChildRefused"
     NAME_TAKEN = "NameTaken"
     OBSERVING = "Observing"
+    ROLLED_BACK = "RolledBack"
+    ROLLING_BACK = "RollingBack"
     SCALE_STALLED = "ScaleStalled"
     SCALING = "Scaling"
     SUSPENDED = "Suspended"

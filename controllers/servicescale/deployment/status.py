@@ -8,6 +8,7 @@ from servicescale.api.deployment import HELD_AT_ZERO, DeploymentStatus, ServiceD
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.deployment.decision import Child, WriteErrors, find_write_blocker, list_outdated_children
 from servicescale.deployment.reasons import DeploymentReason
+from servicescale.deployment.rollback import explain_rollback, find_rollback, should_roll_back, start_rollback
 from servicescale.deployment.view import DeploymentView
 from servicescale.intents.resolution import Resolution, drop_expired, resolve
 from servicescale.runtime.errors import ApiError
@@ -39,13 +40,21 @@ def build_status(view: DeploymentView, errors: WriteErrors, now: datetime) -> tu
         available_replicas=pods.available,
         selector=str(service.spec.selector),
         proven_template=compute_digest(service.spec.template) if has_run else previous.proven_template,
+        last_successful_template=service.spec.template if has_run else previous.last_successful_template,
+        rollback=find_rollback(service),
         workload_hash=view.workload_hash,
     )
+    if rollout.outcome is WorkflowStatus.FAILURE and not view.observe and should_roll_back(service, status):
+        status = start_rollback(service, status, rollout.readiness)
     return status, rollout
 
 
 def _assess_rollout(view: DeploymentView, resolved: Resolution, errors: WriteErrors, now: datetime) -> RolloutStatus:
     service = view.service
+    rollback = find_rollback(service)
+    if rollback and not errors and not find_write_blocker(view):
+        is_written = Child.WORKLOAD not in list_outdated_children(view)
+        return RolloutStatus(explain_rollback(rollback, is_written=is_written), WorkflowStatus.FAILURE)
     for child, error in errors.items():
         if error.is_rejected:
             return RolloutStatus(_explain_rejection(service, child, error), WorkflowStatus.FAILURE)

@@ -15,6 +15,7 @@ from servicescale.runtime.resources import (
     CLONE_SETS,
     DEPLOYMENTS,
     FAILOVERS,
+    FEDERATED_SERVICES,
     ROLLOUTS,
     SERVICE_DEPLOYMENTS,
     SERVICE_SCALES,
@@ -33,6 +34,7 @@ _SHORT_NAMES = {
     SERVICE_SCALES: "ssc",
     SERVICE_DEPLOYMENTS: "sdep",
     FAILOVERS: "fo",
+    FEDERATED_SERVICES: "fsvc",
 }
 
 

@@ -10,18 +10,25 @@ from servicescale.api.errors import InputError
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
 from servicescale.operations import objects, references
+from servicescale.operations.federated import find_federated_service
 from servicescale.operations.leaders import LeaderMonitor
 from servicescale.operations.references import Reference
 from servicescale.operations.reporting import Reporter
 from servicescale.operations.wait_progress import RolloutFollower, WaitProgress, WaitState, assess_progress
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
-from servicescale.runtime.resources import FAILOVERS, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
+from servicescale.runtime.resources import FAILOVERS, FEDERATED_SERVICES, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
 from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import ScalableWorkload
 
-WAITABLE_RESOURCES = (SERVICE_DEPLOYMENTS, SERVICE_SCALES)
+WAITABLE_RESOURCES = (SERVICE_DEPLOYMENTS, SERVICE_SCALES, FEDERATED_SERVICES)
+# The controller groups that a wait depends on. The first writes the status.
+_GROUPS_BY_RESOURCE = {
+    SERVICE_DEPLOYMENTS: ("deployment", "scale"),
+    SERVICE_SCALES: ("scale",),
+    FEDERATED_SERVICES: ("federation",),
+}
 _MIN_REPORT_INTERVAL_SECONDS = 1
 
 
@@ -108,6 +115,8 @@ async def _resolve_target(api: Api, reference: Reference, namespace: str | None)
     if resource is not None and resource in WAITABLE_RESOURCES:
         await objects.require(api, resource, key)
         return resource, key
+    if await find_federated_service(api, reference, namespace):
+        return FEDERATED_SERVICES, key
     if not reference.kind and await api.find(SERVICE_DEPLOYMENTS, key):
         return SERVICE_DEPLOYMENTS, key
     scale = await references.read_service_scale(api, reference, namespace)
@@ -121,8 +130,7 @@ async def _wait_for_outcome(
     api: Api, resource: Resource, key: Key, check: _WorkloadCheck | None, timeout: float | None, reporter: Reporter
 ) -> WaitResult:
     loop = asyncio.get_running_loop()
-    groups = ("deployment", "scale") if resource is SERVICE_DEPLOYMENTS else ("scale",)
-    monitor = LeaderMonitor(api, groups, reporter, may_give_up=timeout is None)
+    monitor = LeaderMonitor(api, _GROUPS_BY_RESOURCE[resource], reporter, may_give_up=timeout is None)
     raw = None
     progress = WaitProgress(WaitState.PENDING, "the cluster does not answer")
     reported_message = ""

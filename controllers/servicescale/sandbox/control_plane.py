@@ -139,6 +139,8 @@ def build_controller_manager_flags() -> list[str]:
         # Each controller acts under its own account, as on a real cluster: admission policies see the true caller.
         "--use-service-account-credentials",
         "--root-ca-file=ca.crt",
+        # Without the key, nothing fills the Secrets that ask for a ServiceAccount's token.
+        "--service-account-private-key-file=service-accounts.key",
         "--horizontal-pod-autoscaler-sync-period=1s",
         # This etcd cannot serve streaming lists, so every informer would start with a failed request.
         "--feature-gates=WatchListClient=false",

@@ -7,6 +7,7 @@ from servicescale.api import times
 from servicescale.cli.support import clusters, flags, terminal
 
 if TYPE_CHECKING:
+    from servicescale.api.keys import Json
     from servicescale.api.scale import ServiceScale
     from servicescale.nodes.disruption.explanation import NodeExplanation
     from servicescale.operations.failover.promotion import ServiceTier
@@ -24,9 +25,10 @@ def explain(
 ) -> None:
     """Say why a service has its count: each intent in order, with the count after it.
 
-    For node/NAME, say why the node will be removed or kept.
+    For node/NAME, say why the node will be removed or kept. For a FederatedService, say why each member has its share.
     """
     from servicescale.operations.failover.promotion import read_service_tier
+    from servicescale.operations.federated import find_federated_service
     from servicescale.operations.references import parse_reference, read_service_scale
 
     reference = parse_reference(name)
@@ -36,6 +38,8 @@ def explain(
             from servicescale.operations.explain_node import explain_node
 
             _show_node(await explain_node(api, reference.name), output)
+        elif federated := await find_federated_service(api, reference, namespace):
+            _show_federated_service(federated, output)
         else:
             scale = await read_service_scale(api, reference, namespace)
             _show_service(scale, await read_service_tier(api, scale), output)
@@ -84,6 +88,26 @@ def _show_intents(scale: "ServiceScale", now: datetime) -> None:
         expiry = times.format_expiry(intent.expires_at, now) if intent.expires_at else "-"
         rows.append([step.name, step.priority, describe_intent(intent), count_after, expiry, intent.reason or "-"])
     terminal.show_table(["INTENT", "PRIORITY", "WANTS", "COUNT AFTER", "EXPIRES", "REASON"], rows)
+
+
+def _show_federated_service(raw: "Json", output: terminal.OutputFormat | None) -> None:
+    from servicescale.api.federated_service import FederatedService
+    from servicescale.operations.federated import describe_federated_service, dump_federated_explanation
+
+    service = FederatedService.parse(raw)
+    if output:
+        clusters.emit(dump_federated_explanation(service), output)
+        return
+    members = service.status.clusters
+    if members:
+        rows = [
+            [member.name, member.stage, member.replicas, member.ready_replicas, member.reason, member.placement]
+            for member in members
+        ]
+        terminal.show_table(["MEMBER", "STAGE", "REPLICAS", "READY", "STATE", "WHY"], rows)
+        terminal.show("")
+    for line in describe_federated_service(service):
+        terminal.show(line)
 
 
 def _show_node(explanation: "NodeExplanation", output: terminal.OutputFormat | None) -> None:

@@ -45,6 +45,13 @@ def run(
     sample_interval: Annotated[
         str, typer.Option(metavar="DURATION", help="How often the vertical group reads the pods' metrics.")
     ] = "1m",
+    federation_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The only namespace in which members' kubeconfig Secrets are read.")
+    ] = "servicescale",
+    federation_exec_plugin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="An exec plugin that members' kubeconfigs may name. Can be repeated."),
+    ] = None,
     listen: serving.ListenOption = None,
     log_level: serving.LogLevelOption = serving.LogLevel.INFO,
     log_format: serving.LogFormatOption = None,
@@ -58,7 +65,15 @@ def run(
     sample_seconds = flags.parse_seconds("--sample-interval", sample_interval)
     if sample_seconds < 1:
         raise InputError("--sample-interval must be at least 1s")
-    options = GroupOptions(heal_replicasets, uninstall_lock_namespace, catalog, cluster_api_kubeconfig, sample_seconds)
+    options = GroupOptions(
+        heal_replicasets,
+        uninstall_lock_namespace,
+        catalog,
+        cluster_api_kubeconfig,
+        sample_seconds,
+        federation_namespace=federation_namespace,
+        federation_exec_plugins=federation_exec_plugin or (),
+    )
     groups = select_groups(flags.parse_choices("--controllers", controllers, GROUPS), options)
     probe_address = probes.parse_address(listen) if listen else None
     settings = manager.ManagerSettings(

@@ -20,7 +20,9 @@ _EXIT_HELD_AT_ZERO = 3
 def wait(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KIND/NAME]...", help="ServiceDeployments, ServiceScales or workloads."),
+        typer.Argument(
+            metavar="[KIND/NAME]...", help="ServiceDeployments, ServiceScales, FederatedServices or workloads."
+        ),
     ] = None,
     files: flags.FilesOption = None,
     timeout: flags.TimeoutOption = None,

@@ -18,6 +18,8 @@ class GroupOptions:
     catalog_file: str | None = None
     cluster_api_kubeconfig: str | None = None
     sample_seconds: float = 60
+    federation_namespace: str = "servicescale"
+    federation_exec_plugins: Sequence[str] = ()
 
 
 def _build_scale_group(options: GroupOptions, context: Context) -> Controllers:
@@ -53,6 +55,14 @@ def _build_vertical_group(options: GroupOptions, context: Context) -> Controller
     return build_controllers(context, options.sample_seconds)
 
 
+def _build_federation_group(options: GroupOptions, context: Context) -> Controllers:
+    from servicescale.federation.controllers import build_controllers
+    from servicescale.federation.kubeconfig import open_member
+
+    open_with_plugins = partial(open_member, allowed_plugins=options.federation_exec_plugins)
+    return build_controllers(context, options.federation_namespace, open_with_plugins)
+
+
 # Each group imports its own code, so that a process holds only what it runs.
 GROUPS: dict[str, Callable[[GroupOptions, Context], Controllers]] = {
     "scale": _build_scale_group,
@@ -60,6 +70,7 @@ GROUPS: dict[str, Callable[[GroupOptions, Context], Controllers]] = {
     "failover": _build_failover_group,
     "nodes": _build_nodes_group,
     "vertical": _build_vertical_group,
+    "federation": _build_federation_group,
 }
 
 

@@ -4,13 +4,13 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from nodepack import Cluster, NewNode, Plan, Unschedulable, pack
+from nodepack import Cluster, NewNode, Plan, Resources, Unschedulable, format_quantity, pack
 from nodepack import Workload as PodGroup
-from nodepack.quantity import CPU
+from nodepack.quantity import CPU, MEMORY
 from nodepack.rehearsal import SchedulerSimulation
 from servicescale.api.failover import FailoverPlan, Verdict
 from servicescale.api.keys import Key
@@ -43,6 +43,7 @@ class ViabilityReport:
     unplaced: int
     issues: Sequence[PlanIssue]
     """The blocking ones first, and of those first the one that decides the verdict."""
+    free_room_needed: Resources = field(default_factory=dict)
 
     @property
     def verdict(self) -> Verdict:
@@ -71,6 +72,8 @@ class ViabilityReport:
             unplaced_replicas=self.unplaced,
             nodes_to_launch=len(self.new_nodes),
             extra_cost_per_hour=round(sum(node.price for node in self.new_nodes), 4),
+            free_room_needed={name: format_quantity(name, size) for name, size in self.free_room_needed.items()}
+            or None,
             checked_at=now.replace(microsecond=0),
         )
 
@@ -121,7 +124,20 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
         issues.append(PlanIssue(PlanIssueKind.ESTIMATE, pool, message))
     issues += check_zone_spreads(demand)
     unplaced = sum(entry.count for entry in purchase.unschedulable)
-    return ViabilityReport(demand.services, after, purchase.new_nodes, unplaced, sort_issues(issues))
+    return ViabilityReport(
+        demand.services, after, purchase.new_nodes, unplaced, sort_issues(issues), _sum_free_room_needed(demand)
+    )
+
+
+def _sum_free_room_needed(demand: FailoverDemand) -> Resources:
+    """Return what the raised tiers would request beyond what a full shed frees."""
+    needed: Counter[str] = Counter()
+    for service in demand.services:
+        next_pod = demand.capacity.next_pods.get(service.workload)
+        if next_pod and not service.is_stuck:
+            for resource in (CPU, MEMORY):
+                needed[resource] += (service.goal - service.count) * next_pod.pod.requests.get(resource, 0)
+    return dict(+needed)
 
 
 def sort_issues(issues: Iterable[PlanIssue]) -> list[PlanIssue]:

@@ -24,6 +24,7 @@ from servicescale.operations.failover.incident import describe_activation_in_git
 from servicescale.runtime.resources import (
     DEPLOYMENTS,
     FAILOVERS,
+    FEDERATED_SERVICES,
     REPLICA_SETS,
     SERVICE_DEPLOYMENTS,
     SERVICE_SCALES,
@@ -39,6 +40,7 @@ _RESOURCES_BY_GROUP = {
     "deployment": SERVICE_DEPLOYMENTS,
     "failover": FAILOVERS,
     "vertical": VERTICAL_SCALES,
+    "federation": FEDERATED_SERVICES,
 }
 # A contest has its own check, and a user asked for the other two.
 _IGNORED_STALL_REASONS = (ScaleReason.CONTESTED, ScaleReason.SUSPENDED, ScaleReason.OBSERVING)

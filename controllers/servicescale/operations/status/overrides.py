@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from servicescale.api import times
-from servicescale.api.scale import FAILOVER_PREFIX, SCHEDULE_PREFIX, SURGE_PREFIX, ServiceScale
+from servicescale.api.scale import FAILOVER_PREFIX, FEDERATION, SCHEDULE_PREFIX, SURGE_PREFIX, ServiceScale
 from servicescale.api.wording import join_names, pluralize
 from servicescale.intents.resolution import drop_expired, get_priority, select_overlays
 from servicescale.operations.explain import describe_intent
@@ -31,7 +31,7 @@ def _find_items(objects: ClusterObjects, now: datetime) -> Iterator[StatusItem]:
     scales_by_group = defaultdict[_OverrideGroup, list[ServiceScale]](list)
     for scale in scales:
         for writer, intent in drop_expired(select_overlays(scale.spec.intents), now).items():
-            if not writer.startswith(_CONTROLLER_PREFIXES):
+            if writer != FEDERATION and not writer.startswith(_CONTROLLER_PREFIXES):
                 group = _OverrideGroup(writer, get_priority(writer, intent), intent.reason, intent.expires_at)
                 scales_by_group[group].append(scale)
     for group in sorted(scales_by_group, key=lambda group: (-group.priority, group.writer)):

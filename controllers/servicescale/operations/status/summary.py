@@ -7,12 +7,13 @@ from enum import StrEnum
 
 from servicescale.api.keys import Json
 from servicescale.api.wording import join_names
-from servicescale.operations.status import autoscalers, failovers, health, overrides, pods, zones
+from servicescale.operations.status import autoscalers, failovers, federation, health, overrides, pods, zones
 from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
 
 SECTIONS = (
     health.CONTROLLERS_SECTION,
     failovers.SECTION,
+    federation.SECTION,
     overrides.SECTION,
     autoscalers.SECTION,
     zones.SECTION,
