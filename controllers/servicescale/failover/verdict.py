@@ -10,7 +10,7 @@ from servicescale.failover.results import PlannerResult, Viability
 
 # How old `checkedAt` may get before it alone is worth a write.
 _MAX_PLAN_AGE = timedelta(minutes=10)
-_VERDICT_BY_STATUS = {"True": Verdict.VIABLE, "False": Verdict.NOT_VIABLE, "Unknown": Verdict.UNKNOWN}
+VERDICT_BY_STATUS = {"True": Verdict.VIABLE, "False": Verdict.NOT_VIABLE, "Unknown": Verdict.UNKNOWN}
 
 
 def add_verdict(
@@ -25,7 +25,7 @@ def add_verdict(
     if condition is None:
         return replace(status, plan=plan)
     if plan:
-        verdict = _VERDICT_BY_STATUS[condition.status]
+        verdict = VERDICT_BY_STATUS[condition.status]
         plan = replace(plan, viable=verdict is Verdict.VIABLE, verdict=verdict)
     return replace(status, conditions=(*status.conditions, condition), plan=plan)
 

@@ -18,18 +18,18 @@ from servicescale.runtime.clock import SYSTEM_CLOCK
 from servicescale.runtime.resources import FAILOVERS, NODES
 
 # The planner's readers take a Failover. With this one, which has no rule, they read only what every plan shares.
-_NO_FAILOVER = Failover.parse({"metadata": {"name": "none"}, "spec": {}})
+NO_FAILOVER = Failover.parse({"metadata": {"name": "none"}, "spec": {}})
 
 
 async def read_from_cluster(api: Api, reporter: Reporter) -> Json:
     failovers = [Failover.parse(raw) for raw in await objects.list_if_served(api, FAILOVERS, [""])]
-    plan_input = await from_cluster.read_plan_input(api, _NO_FAILOVER, (), SYSTEM_CLOCK)
-    return _measure(failovers, plan_input, reporter)
+    plan_input = await from_cluster.read_plan_input(api, NO_FAILOVER, (), SYSTEM_CLOCK)
+    return measure(failovers, plan_input, reporter)
 
 
 def read_from_files(files: Sequence[str], reporter: Reporter) -> Json:
     manifests = read_manifests(files)
-    return _measure(manifest_objects.list_failovers(manifests), build_fixed_input(manifests, _NO_FAILOVER), reporter)
+    return measure(manifest_objects.list_failovers(manifests), build_fixed_input(manifests, NO_FAILOVER), reporter)
 
 
 def build_fixed_input(manifests: Sequence[Manifest], failover: Failover) -> PlanInput:
@@ -40,7 +40,7 @@ def build_fixed_input(manifests: Sequence[Manifest], failover: Failover) -> Plan
     return from_manifests.build_plan_input(without_pools, failover, (), times.now())
 
 
-def _measure(failovers: Sequence[Failover], plan_input: PlanInput, reporter: Reporter) -> Json:
+def measure(failovers: Sequence[Failover], plan_input: PlanInput, reporter: Reporter) -> Json:
     """Return what `capacity -o json` prints."""
     capacity = plan_input.capacity
     for note in plan_input.notes:

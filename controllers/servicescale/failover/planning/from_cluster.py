@@ -124,6 +124,20 @@ class PlannerCaches:
                 await gather_limited(read_failure, scales, _MAX_CONCURRENT_READS)
         return failures
 
+    async def build_plan_input(
+        self, failover: Failover, scales: Sequence[ServiceScale], autoscalers: Iterable[Autoscaler]
+    ) -> PlanInput:
+        """Return the input of a plan that is made outside the controller. The caches must have synced."""
+        # Only the controller times its sheds, and its status shows those that have missed their deadline.
+        blocked = {entry.service for entry in failover.status.blocked}
+        overdue = {scale.metadata.key for scale in scales if str(scale.metadata.key) in blocked}
+        namespaces = copy_namespace_labels(self.cluster_state.namespaces)
+        services = build_service_snapshot(failover, scales, namespaces, autoscalers)
+        services = replace(services, overdue_sheds=overdue)
+        await self.read_templates(list_planned_scales(failover, services.scales))
+        capacity = self.snapshot_capacity(failover, services.scales, self._factory.clock.now())
+        return PlanInput(failover, services, capacity)
+
     def snapshot_capacity(self, failover: Failover, scales: Iterable[ServiceScale], now: datetime) -> CapacitySnapshot:
         state = self.cluster_state
         defaults = merge_defaults(self._limit_ranges)
@@ -253,14 +267,7 @@ async def read_plan_input(
             if any(rule.autoscaler_max_percent for rule in failover.spec.scale_up):
                 raise
             notes.append(f"HorizontalPodAutoscalers are not checked: {error}")
-        # Only the controller times its sheds, and its status shows those that have missed their deadline.
-        blocked = {entry.service for entry in failover.status.blocked}
-        overdue = {scale.metadata.key for scale in scales if str(scale.metadata.key) in blocked}
-        namespaces = copy_namespace_labels(caches.cluster_state.namespaces)
-        services = build_service_snapshot(failover, list(scales), namespaces, autoscalers)
-        services = replace(services, overdue_sheds=overdue)
-        await caches.read_templates(list_planned_scales(failover, services.scales))
-        return PlanInput(failover, services, caches.snapshot_capacity(failover, services.scales, clock.now()), notes)
+        return replace(await caches.build_plan_input(failover, list(scales), autoscalers), notes=notes)
     finally:
         await tasks.close()
 

@@ -44,8 +44,12 @@ async def plan_from_cluster(
 ) -> OneShotPlan:
     """Read the cluster once, through the same caches as the controller, so that the two agree."""
     plan_input = await from_cluster.read_plan_input(api, failover, karpenter_catalog, clock)
-    refuse_oversized_raise(failover, plan_input.services)
-    return await asyncio.to_thread(compute_plan, plan_input, get_assumptions(failover), clock.now())
+    return await plan_in_thread(plan_input, clock.now())
+
+
+async def plan_in_thread(plan_input: PlanInput, now: datetime) -> OneShotPlan:
+    refuse_oversized_raise(plan_input.failover, plan_input.services)
+    return await asyncio.to_thread(compute_plan, plan_input, get_assumptions(plan_input.failover), now)
 
 
 def plan_from_manifests(

@@ -9,6 +9,7 @@ from servicescale.api.failover import Failover, Phase
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
+from servicescale.failover.reasons import PlanIssueKind
 from servicescale.operations import objects
 from servicescale.operations.leaders import LeaderMonitor
 from servicescale.operations.reporting import Reporter
@@ -81,6 +82,13 @@ def describe_incident(failover: Failover) -> list[str]:
         "Ends at": times.format_time(incident.until, "seconds") if incident.until else None,
     }
     return [f"{label}: {text}" for label, text in overrides.items() if text]
+
+
+def label_issue(issue: Json) -> str:
+    """Say in a word what one of a plan's `obstacles` means for its verdict."""
+    if not issue["blocking"]:
+        return "Warning"
+    return "Unknown" if PlanIssueKind(issue["kind"]).is_unknown else "Blocker"
 
 
 def summarize_plan(plan: Json) -> str:

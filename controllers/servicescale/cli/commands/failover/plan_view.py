@@ -12,10 +12,9 @@ from servicescale.api.failover_status import PromotedService
 from servicescale.api.keys import Json, Key
 from servicescale.api.wording import pluralize
 from servicescale.cli.support import amounts, clusters, terminal
-from servicescale.failover.reasons import PlanIssueKind
 from servicescale.failover.tiers import describe_promotion
 from servicescale.operations.failover.preview import ServiceChange
-from servicescale.operations.failover.progress import describe_incident, summarize_plan
+from servicescale.operations.failover.progress import describe_incident, label_issue, summarize_plan
 
 _MAX_SERVICES_PER_TIER = 6
 _MAX_ISSUES_PER_KIND = 10
@@ -68,12 +67,6 @@ def _describe_resources(plan: Json) -> Iterator[str]:
         yield amounts.describe_ungoverned(plan["notGoverned"])
 
 
-def _label_issue(issue: Json) -> str:
-    if not issue["blocking"]:
-        return "Warning"
-    return "Unknown" if PlanIssueKind(issue["kind"]).is_unknown else "Blocker"
-
-
 def _show_tiers(tiers: Sequence[Json], services: Sequence[Json]) -> None:
     rows = []
     for tier in tiers:
@@ -112,7 +105,7 @@ def describe_issues(issues: Sequence[Json]) -> Iterator[str]:
     for issue in issues:
         counts[issue["kind"]] += 1
         if counts[issue["kind"]] <= _MAX_ISSUES_PER_KIND:
-            yield f"{_label_issue(issue)}: {issue['subject']}: {issue['message']}"
+            yield f"{label_issue(issue)}: {issue['subject']}: {issue['message']}"
     for kind, count in counts.items():
         if count > _MAX_ISSUES_PER_KIND:
             yield f"{count - _MAX_ISSUES_PER_KIND} more of the kind {kind}; -o json has them all."
