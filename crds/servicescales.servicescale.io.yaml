@@ -169,7 +169,7 @@ spec:
                       type: string
                       maxLength: 512
                     base:
-                      description: 'Set by a Failover: the count that its percentage was taken of.'
+                      description: 'Set by a Failover or a ScaleSchedule: the count that its percentage was taken of.'
                       type: integer
                       maximum: 100000
                       minimum: 0
@@ -178,6 +178,11 @@ spec:
                       type: integer
                       maximum: 100000
                       minimum: 0
+                    windowStart:
+                      description: 'Set by a ScaleSchedule: when the window that this intent belongs to opens.'
+                      type: string
+                      format: date-time
+                      pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                   x-kubernetes-map-type: atomic
                   x-kubernetes-validations:
                   - message: an intent needs replicas, minReplicas or maxReplicas
@@ -361,11 +366,15 @@ spec:
                       description: Why, for people.
                       type: string
                     base:
-                      description: 'Set by a Failover: the count that its percentage was taken of.'
+                      description: 'Set by a Failover or a ScaleSchedule: the count that its percentage was taken of.'
                       type: integer
                     origin:
                       description: 'Set by a Failover while it fails back: the bound that the steps started from.'
                       type: integer
+                    windowStart:
+                      description: 'Set by a ScaleSchedule: when the window that this intent belongs to opens.'
+                      type: string
+                      format: date-time
                   x-kubernetes-map-type: atomic
               awaitedIntents:
                 description: Intents that have vanished, and until when the decrease that this causes is held back.

@@ -18,6 +18,9 @@ controllers:
     enabled: true
   failover:
     enabled: true
+  # ScaleSchedules: floors and caps that follow the clock.
+  schedule:
+    enabled: false
   # The node autoscaler. Run it on nodes that it does not manage.
   nodes:
     enabled: false

@@ -32,6 +32,7 @@ data:
   resource.customizations.health.servicescale.io_FailoverRun: *check
   resource.customizations.health.servicescale.io_MemberCluster: *check
   resource.customizations.health.servicescale.io_FederatedService: *check
+  resource.customizations.health.servicescale.io_ScaleSchedule: *check
   resource.customizations.health.servicescale.io_VerticalScale: *check
   resource.customizations.health.servicescale.io_NodePool: *check
   resource.customizations.health.servicescale.io_NodeClass: *check

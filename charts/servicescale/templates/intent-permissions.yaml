@@ -2,6 +2,11 @@
 {{- $intents := "authorizer.group('servicescale.io').resource('intents').namespace(request.namespace)" }}
 {{- /* CEL's cost limits allow two authorization checks in one expression, and 28 in one request. */}}
 {{- $mostNames := 16 }}
+{{- /* One permission covers every intent with such a prefix. Without the group, `schedule-*` may be anyone's name. */}}
+{{- $families := list "failover" "surge" }}
+{{- if dig "schedule" "enabled" false .Values.controllers }}
+{{- $families = append $families "schedule" }}
+{{- end }}
 {{ include "servicescale.policy" (dict "root" . "name" "servicescale-intents") }}
 spec:
   failurePolicy: Fail
@@ -25,8 +30,8 @@ spec:
     # What RBAC is asked about.
     - name: names
       expression: >-
-        variables.changed.filter(key, !key.startsWith('failover-') && !key.startsWith('surge-')) +
-        ['failover', 'surge'].filter(family, variables.changed.exists(key, key.startsWith(family + '-')))
+        variables.changed.filter(key, !{{ toJson $families }}.exists(family, key.startsWith(family + '-'))) +
+        {{ toJson $families }}.filter(family, variables.changed.exists(key, key.startsWith(family + '-')))
     # The name at each place in the alphabet. A map's own order changes from one evaluation to the next.
     - name: ranked
       expression: >-

@@ -16,6 +16,7 @@ from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodepool import NodePool
 from servicescale.api.scale import ServiceScale
+from servicescale.api.schedule import ScaleSchedule
 from servicescale.api.vertical import VerticalScale
 from servicescale.api.vertical_checkpoint import VerticalScaleCheckpoint
 
@@ -151,6 +152,21 @@ KINDS = (
             "statusReplicasPath": ".status.replicas",
             "labelSelectorPath": ".status.selector",
         },
+    ),
+    Kind(
+        ScaleSchedule,
+        "scaleschedules",
+        "ssch",
+        namespaced=False,
+        columns=(
+            _build_column("Open", "boolean", ".status.open"),
+            _build_column("Next Change", "string", ".status.nextChange"),
+            _build_column("Services", "integer", ".status.services"),
+            _READY,
+            _AGE,
+            _build_column("Time Zone", "string", ".spec.timeZone", wide=True),
+            _REASON,
+        ),
     ),
     Kind(
         NodePool,

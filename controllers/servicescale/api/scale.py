@@ -23,6 +23,7 @@ FAILOVER_PREFIX = "failover-"
 
 FEDERATION_PRIORITY = 250
 SURGE_PRIORITY = 300
+SCHEDULE_PRIORITY = 400
 DEFAULT_PRIORITY = 500
 FAILOVER_PRIORITY = 900
 PERSON_PRIORITY = 1000
@@ -59,9 +60,11 @@ class Intent(Model):
     reason: Annotated[str, Field(max_length=MAX_REASON)] | None = None
     """Why, for people."""
     base: Replicas | None = None
-    """Set by a Failover: the count that its percentage was taken of."""
+    """Set by a Failover or a ScaleSchedule: the count that its percentage was taken of."""
     origin: Replicas | None = None
     """Set by a Failover while it fails back: the bound that the steps started from."""
+    window_start: Time | None = None
+    """Set by a ScaleSchedule: when the window that this intent belongs to opens."""
 
     schema_extra: ClassVar[Json] = {
         # Two managers of one key must conflict, and not have their fields mixed.

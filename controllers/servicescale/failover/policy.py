@@ -6,13 +6,13 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
-from servicescale.api.conditions import CONTESTED
 from servicescale.api.failover import FINALIZER, FailbackProgress, Failover, Phase
 from servicescale.api.model import MAX_REPLICAS, TIERS
 from servicescale.api.scale import ADOPTED, FAILOVER_PREFIX, FAILOVER_PRIORITY, Intent, ServiceScale
-from servicescale.api.scale_reasons import ScaleReason
 from servicescale.failover.reasons import IntentReason
+from servicescale.intents.autoscaled import find_autoscaled_count as find_autoscaled_count
 from servicescale.intents.resolution import Intents, Resolution, resolve, resolve_baseline, select_overlays
+from servicescale.intents.schedules import find_hidden_base
 
 Labels = Mapping[str, str]
 
@@ -153,17 +153,6 @@ def is_cap(intent: Intent | None) -> bool:
     return intent is not None and intent.max_replicas is not None
 
 
-def find_autoscaled_count(scale: ServiceScale) -> int | None:
-    """Return the count in force if an HPA targets the workload itself. Such an HPA is disabled at zero."""
-    contested = scale.status.find_condition(CONTESTED)
-    if contested is None or contested.reason != ScaleReason.AUTOSCALER_ON_WORKLOAD:
-        return None
-    status = scale.status
-    # The number of pods includes a rollout's surge, so it only serves where the status lacks the workload's count.
-    count = status.replicas if status.workload_replicas is None else status.workload_replicas
-    return count or None
-
-
 def resolve_over(count: int, intents: Intents) -> Resolution:
     """Resolve the intents with `count` in place of the base intents, as beside an HPA on the workload."""
     return resolve({**select_overlays(intents), ADOPTED: Intent(replicas=count)})
@@ -196,6 +185,7 @@ def find_base(failover: Failover, scale: ServiceScale, wiped_base: int | None = 
 def find_normal_count(scale: ServiceScale) -> int | None:
     """Return the count that a service has at present, apart from its floors and caps."""
     candidates = (
+        find_hidden_base(scale),
         find_autoscaled_count(scale),
         resolve_baseline(scale.spec.intents),
         # A suspended service has no base intent.

@@ -19,6 +19,7 @@ from servicescale.api.scale import (
     MAX_PRIORITY,
     MAX_REASON,
     PERSON_PRIORITY,
+    SCHEDULE_PREFIX,
     Intent,
     ServiceScale,
 )
@@ -214,6 +215,8 @@ def find_warnings(scale: ServiceScale, writer: str, now: datetime) -> list[str]:
         warnings.append("the ServiceScale is suspended, so the workload stays as it is")
     if writer.startswith(FAILOVER_PREFIX):
         warnings.append("a Failover of that name would undo this; `servicescale failover exempt` takes a service out")
+    if writer.startswith(SCHEDULE_PREFIX):
+        warnings.append("a ScaleSchedule of that name would undo this; to outrank one, use a WRITER such as oncall")
     return warnings
 
 

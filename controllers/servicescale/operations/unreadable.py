@@ -8,6 +8,7 @@ from servicescale.api.failover import Failover
 from servicescale.api.failover_run import FailoverRun
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
+from servicescale.api.schedule import ScaleSchedule
 from servicescale.api.vertical import VerticalScale
 from servicescale.eviction.pdb import Pdb
 from servicescale.operations.reporting import Reporter
@@ -23,6 +24,7 @@ _PARSERS: dict[Resource, Callable[[Json], object]] = {
     resources.SERVICE_DEPLOYMENTS: ServiceDeployment.parse,
     resources.FAILOVERS: Failover.parse,
     resources.FAILOVER_RUNS: FailoverRun.parse,
+    resources.SCALE_SCHEDULES: ScaleSchedule.parse,
     resources.VERTICAL_SCALES: VerticalScale.parse,
     resources.DEPLOYMENTS: partial(ScalableWorkload.parse, resources.DEPLOYMENTS),
     resources.REPLICA_SETS: ReplicaSet.parse,

@@ -52,6 +52,7 @@ FAILOVERS = Resource("servicescale.io/v1alpha1", "Failover", "failovers", namesp
 FAILOVER_RUNS = Resource("servicescale.io/v1alpha1", "FailoverRun", "failoverruns", namespaced=False)
 MEMBER_CLUSTERS = Resource("servicescale.io/v1alpha1", "MemberCluster", "memberclusters", namespaced=False)
 FEDERATED_SERVICES = Resource("servicescale.io/v1alpha1", "FederatedService", "federatedservices")
+SCALE_SCHEDULES = Resource("servicescale.io/v1alpha1", "ScaleSchedule", "scaleschedules", namespaced=False)
 NODE_POOLS = Resource("servicescale.io/v1alpha1", "NodePool", "nodepools", namespaced=False)
 NODE_CLAIMS = Resource("servicescale.io/v1alpha1", "NodeClaim", "nodeclaims", namespaced=False)
 NODE_CLASSES = Resource("servicescale.io/v1alpha1", "NodeClass", "nodeclasses", namespaced=False)

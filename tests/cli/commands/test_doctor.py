@@ -4,7 +4,7 @@ import pytest
 
 from servicescale.api import times
 from servicescale.runtime.election import CONTROLLER_LABEL
-from servicescale.runtime.resources import LEASES, REPLICA_SETS
+from servicescale.runtime.resources import LEASES, REPLICA_SETS, SCALE_SCHEDULES
 from tests.cli.builders import put_scale
 
 
@@ -25,6 +25,16 @@ def test_what_it_may_not_read_is_a_finding_and_stops_no_other_check(cli, env):
     put_scale(env, "web", {"deployment": {"replicas": 1}, "failover-gone": {"maxReplicas": 5}})
     env.server.fail(403, resource=REPLICA_SETS, times=None)
     assert run_doctor(cli).keys() == {"MissingPermission", "OrphanedFailoverIntent"}
+
+
+def test_a_schedule_with_no_controller_and_the_intent_of_a_deleted_one_are_findings(cli, env):
+    scheduled = {"maxReplicas": 5, "windowStart": "2030-01-01T00:00:00Z"}
+    put_scale(env, "web", {"schedule-gone": scheduled, "schedule-night.2": scheduled})
+    windows = [{"start": "0 20 * * *", "end": "0 7 * * *", "maxReplicas": 5}]
+    env.server.put(SCALE_SCHEDULES, {"metadata": {"name": "night"}, "spec": {"windows": windows}})
+    findings = run_doctor(cli)
+    assert findings["MissingLeader"]["subject"] == "The schedule controller"
+    assert "ScaleSchedule gone is gone" in findings["OrphanedScheduleIntent"]["problem"]
 
 
 def test_an_expired_intent_is_no_finding(cli, env):

@@ -7,7 +7,7 @@ from servicescale.api import times
 from servicescale.operations.status.model import ClusterObjects
 from servicescale.operations.status.summary import SummaryState, summarize
 from servicescale.runtime.election import CONTROLLER_LABEL
-from servicescale.runtime.resources import DEPLOYMENTS, HPAS, LEASES, NODES, PODS, SERVICE_SCALES
+from servicescale.runtime.resources import DEPLOYMENTS, HPAS, LEASES, NODES, PODS, SCALE_SCHEDULES, SERVICE_SCALES
 from tests.builders import hpa, metric
 from tests.cli.builders import put_deployment, put_failover, put_scale
 
@@ -62,7 +62,7 @@ def test_overrides_are_grouped_and_stay_text(cli, env):
     frozen = {"replicas": 4, "priority": 1000, "reason": "[red]drained\x1b[2J", "expiresAt": after(env, 1800)}
     others = {
         "failover-east": {"minReplicas": 8},
-        "schedule-night": {"maxReplicas": 1},
+        "schedule-night": {"maxReplicas": 1, "windowStart": after(env, -60)},
         "surge-node": {"minReplicas": 5},
         "old": {"replicas": 1, "expiresAt": after(env, -1)},
     }
@@ -87,6 +87,17 @@ def test_an_hpa_at_its_maximum_is_shown_with_what_it_would_ask_for(cli, env):
     env.server.put(HPAS, hpa(3, name="ungoverned", kind="Deployment"))
     listed = [(item["name"], item["wantedReplicas"]) for item in read_status(cli)["autoscalers"]]
     assert listed == [("ungoverned", None), ("web", 20)]
+
+
+def test_a_schedule_is_shown_while_it_is_open_and_its_crd_may_be_missing(cli, env):
+    windows = [{"start": "0 20 * * *", "end": "0 7 * * *", "maxReplicas": 5}]
+    for name, is_open in (("night", True), ("noon", False)):
+        status = {"open": is_open, "conditions": [{"type": "Ready", "status": "True"}]}
+        env.server.put(SCALE_SCHEDULES, {"metadata": {"name": name}, "spec": {"windows": windows}, "status": status})
+    assert [(item["name"], item["needsAttention"]) for item in read_status(cli)["schedules"]] == [("night", False)]
+    env.server.stop_serving(SCALE_SCHEDULES)
+    document = read_status(cli)
+    assert (document["state"], document["schedules"]) == ("OK", [])
 
 
 def test_a_zone_is_lost_when_no_node_of_it_is_ready(cli, env):

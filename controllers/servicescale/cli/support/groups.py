@@ -40,6 +40,12 @@ def _build_failover_group(_: GroupOptions, context: Context) -> Controllers:
     return build_controllers(context)
 
 
+def _build_schedule_group(_: GroupOptions, context: Context) -> Controllers:
+    from servicescale.schedule.controllers import build_controllers
+
+    return build_controllers(context)
+
+
 def _build_nodes_group(options: GroupOptions, context: Context) -> Controllers:
     from servicescale.catalog.builtin import load_builtin_catalog
     from servicescale.catalog.file import read_catalog
@@ -68,6 +74,7 @@ GROUPS: dict[str, Callable[[GroupOptions, Context], Controllers]] = {
     "scale": _build_scale_group,
     "deployment": _build_deployment_group,
     "failover": _build_failover_group,
+    "schedule": _build_schedule_group,
     "nodes": _build_nodes_group,
     "vertical": _build_vertical_group,
     "federation": _build_federation_group,

@@ -20,6 +20,7 @@ from servicescale.failover.planning import lost_nodes
 from servicescale.failover.planning.snapshot import CapacitySnapshot
 from servicescale.failover.services import ServiceSnapshot, drop_expired_intents, find_governing_scales
 from servicescale.intents.resolution import Resolution, resolve, resolve_baseline
+from servicescale.intents.schedules import find_hidden_base, lift_schedule_caps
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.rollout import RolloutReason
 
@@ -193,9 +194,12 @@ class FailoverDemand:
             intents[FAILOVER_PREFIX] = Intent(max_replicas=other_cap, priority=FAILOVER_PRIORITY)
         if intent:
             intents[self.failover.intent_name] = intent
+        intents = lift_schedule_caps(intents)
         autoscaled = policy.find_autoscaled_count(scale)
         if autoscaled is None:
             return resolve(intents)
+        # A schedule's cap hides the count that the HPA wants, too.
+        autoscaled = find_hidden_base(scale) or autoscaled
         stored = scale.spec.intents.get(self.failover.intent_name)
         if stored and policy.is_cap(stored):
             # A cap hides the count that the HPA wants, which is assumed to be what it was.

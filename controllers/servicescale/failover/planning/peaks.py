@@ -18,6 +18,7 @@ from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.planning.size_limit import check_peak_size
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
 from servicescale.intents.resolution import Intents
+from servicescale.intents.schedules import lift_all_schedule_caps
 
 
 def list_planned_scales(failover: Failover, scales: Sequence[ServiceScale]) -> list[ServiceScale]:
@@ -46,11 +47,16 @@ def assume_peak(plan_input: PlanInput, now: datetime) -> PlanInput:
 
 def _raise_to_peak(scale: ServiceScale) -> ServiceScale:
     peak = policy.find_peak(scale)
-    if scale.spec.suspend or peak <= (policy.find_normal_count(scale) or 0):
+    # The room that a schedule's cap frees at night is not there at the peak.
+    uncapped = lift_all_schedule_caps(scale.spec.intents)
+    normal_count = policy.find_normal_count(scale) or 0
+    if scale.spec.suspend or (peak <= normal_count and uncapped == scale.spec.intents):
         return scale
+    peak = max(peak, normal_count)
     # What a running failover has stored is about the counts of the moment when it began.
-    intents = _drop_failover_intents(scale.spec.intents) | {AUTOSCALER: Intent(replicas=peak)}
-    status = replace(scale.status, observed_intents=_drop_failover_intents(scale.status.observed_intents))
+    intents = _drop_failover_intents(uncapped) | {AUTOSCALER: Intent(replicas=peak)}
+    observed_intents = _drop_failover_intents(lift_all_schedule_caps(scale.status.observed_intents))
+    status = replace(scale.status, observed_intents=observed_intents)
     if policy.find_autoscaled_count(scale):
         status = replace(status, workload_replicas=peak)
     return replace(scale, spec=replace(scale.spec, intents=intents), status=status)

@@ -12,6 +12,7 @@ from servicescale.api.scale import FAILOVER_PREFIX, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
 from servicescale.intents.resolution import drop_expired
+from servicescale.intents.schedules import find_schedule_name
 from servicescale.operations import leaders
 from servicescale.operations.adoption.handover import HANDOVER, HandoverDirection
 from servicescale.operations.adoption.scalers import SCALER_RESOURCES, Scaler
@@ -26,6 +27,7 @@ from servicescale.runtime.resources import (
     FAILOVERS,
     FEDERATED_SERVICES,
     REPLICA_SETS,
+    SCALE_SCHEDULES,
     SERVICE_DEPLOYMENTS,
     SERVICE_SCALES,
     VERTICAL_SCALES,
@@ -39,6 +41,7 @@ _RESOURCES_BY_GROUP = {
     "scale": SERVICE_SCALES,
     "deployment": SERVICE_DEPLOYMENTS,
     "failover": FAILOVERS,
+    "schedule": SCALE_SCHEDULES,
     "vertical": VERTICAL_SCALES,
     "federation": FEDERATED_SERVICES,
 }
@@ -186,6 +189,20 @@ async def check_failover_intents(inventory: Inventory) -> AsyncIterator[Diagnosi
                 )
 
 
+async def check_schedule_intents(inventory: Inventory) -> AsyncIterator[Diagnosis]:
+    for scale in await inventory.list_scales():
+        key = scale.metadata.key
+        for name, intent in drop_expired(scale.spec.intents, times.now()).items():
+            owner = find_schedule_name(name, intent)
+            if owner and Key("", owner) not in map(Key.of, await inventory.list_objects(SCALE_SCHEDULES)):
+                yield Diagnosis(
+                    "OrphanedScheduleIntent",
+                    f"ServiceScale {key}",
+                    f"it holds {name}{intent} until its window closes, though ScaleSchedule {owner} is gone",
+                    f"`servicescale intent clear --all {name} -A`, or start the schedule controller",
+                )
+
+
 async def check_handovers(inventory: Inventory) -> AsyncIterator[Diagnosis]:
     for scale in await inventory.list_scales():
         key = scale.metadata.key
@@ -233,6 +250,7 @@ CHECKS: tuple[Check, ...] = (
     check_activation_in_git,
     check_flux_takeovers,
     check_failover_intents,
+    check_schedule_intents,
     check_handovers,
     check_stalled_objects,
     check_skipped_objects,

@@ -11,6 +11,7 @@ from servicescale.runtime.resources import (
     FAILOVERS,
     NODE_CLASSES,
     NODE_POOLS,
+    SCALE_SCHEDULES,
     SERVICE_DEPLOYMENTS,
     SERVICE_SCALES,
     VERTICAL_SCALES,
@@ -20,7 +21,7 @@ from servicescale.runtime.resources import (
 # These concern no one namespace, and a user who has only one may not list them.
 _NODE_RESOURCES = (NODE_POOLS, NODE_CLASSES)
 # The kinds that users keep in Git.
-_RESOURCES = (FAILOVERS, SERVICE_SCALES, SERVICE_DEPLOYMENTS, VERTICAL_SCALES, *_NODE_RESOURCES)
+_RESOURCES = (FAILOVERS, SCALE_SCHEDULES, SERVICE_SCALES, SERVICE_DEPLOYMENTS, VERTICAL_SCALES, *_NODE_RESOURCES)
 
 
 async def check_flux_takeovers(inventory: Inventory) -> AsyncIterator[Diagnosis]:

@@ -24,6 +24,7 @@ _PARSERS: dict[Resource, Callable[[Json], object] | None] = {
     resources.SERVICE_DEPLOYMENTS: None,
     resources.FAILOVERS: None,
     resources.FAILOVER_RUNS: None,
+    resources.SCALE_SCHEDULES: None,
     resources.VERTICAL_SCALES: None,
     resources.DEPLOYMENTS: None,
     resources.REPLICA_SETS: None,

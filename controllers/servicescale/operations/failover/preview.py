@@ -10,6 +10,7 @@ from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy, tiers
 from servicescale.intents.resolution import drop_expired, resolve
+from servicescale.intents.schedules import lift_schedule_caps
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import NAMESPACES, SERVICE_SCALES
 
@@ -49,7 +50,7 @@ def compute_changes(
         after = before
         failover_intent = policy.compute_full_intent(failover, scale, labels)
         if failover_intent is not None and not scale.spec.suspend:
-            after = resolve({**intents, failover.intent_name: failover_intent}).replicas
+            after = resolve(lift_schedule_caps({**intents, failover.intent_name: failover_intent})).replicas
         action = "Raise" if rule.is_floor else "Shed"
         changes.append(ServiceChange(scale.spec.tier, action, scale.metadata.key, before or 0, after or 0))
     return sorted(changes)

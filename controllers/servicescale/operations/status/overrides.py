@@ -6,14 +6,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from servicescale.api import times
-from servicescale.api.scale import FAILOVER_PREFIX, FEDERATION, SCHEDULE_PREFIX, SURGE_PREFIX, ServiceScale
+from servicescale.api.scale import FAILOVER_PREFIX, FEDERATION, SURGE_PREFIX, Intent, ServiceScale
 from servicescale.api.wording import join_names, pluralize
 from servicescale.intents.resolution import drop_expired, get_priority, select_overlays
+from servicescale.intents.schedules import find_schedule_name
 from servicescale.operations.explain import describe_intent
 from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
 from servicescale.operations.status.sources import SCALES
 
-_CONTROLLER_PREFIXES = (FAILOVER_PREFIX, SCHEDULE_PREFIX, SURGE_PREFIX)
+_CONTROLLER_PREFIXES = (FAILOVER_PREFIX, SURGE_PREFIX)
 
 
 class _OverrideGroup(NamedTuple):
@@ -25,13 +26,17 @@ class _OverrideGroup(NamedTuple):
     expires_at: datetime | None
 
 
+def _is_written_by_controller(writer: str, intent: Intent) -> bool:
+    return writer == FEDERATION or writer.startswith(_CONTROLLER_PREFIXES) or bool(find_schedule_name(writer, intent))
+
+
 def _find_items(objects: ClusterObjects, now: datetime) -> Iterator[StatusItem]:
     """An intent does not say whether a person wrote it, so this lists each that no controller of ours writes."""
     scales = sorted(objects.get(SCALES), key=lambda scale: scale.metadata.key)
     scales_by_group = defaultdict[_OverrideGroup, list[ServiceScale]](list)
     for scale in scales:
         for writer, intent in drop_expired(select_overlays(scale.spec.intents), now).items():
-            if writer != FEDERATION and not writer.startswith(_CONTROLLER_PREFIXES):
+            if not _is_written_by_controller(writer, intent):
                 group = _OverrideGroup(writer, get_priority(writer, intent), intent.reason, intent.expires_at)
                 scales_by_group[group].append(scale)
     for group in sorted(scales_by_group, key=lambda group: (-group.priority, group.writer)):

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from servicescale.api.keys import Json
 from servicescale.api.wording import join_names
-from servicescale.operations.status import autoscalers, failovers, federation, health, overrides, pods, zones
+from servicescale.operations.status import autoscalers, failovers, federation, health, overrides, pods, schedules, zones
 from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
 
 SECTIONS = (
@@ -15,6 +15,7 @@ SECTIONS = (
     failovers.SECTION,
     federation.SECTION,
     overrides.SECTION,
+    schedules.SECTION,
     autoscalers.SECTION,
     zones.SECTION,
     pods.SECTION,
