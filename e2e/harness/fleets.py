@@ -6,9 +6,11 @@ import random
 import time
 from dataclasses import dataclass
 
+from e2e.harness.nodes import OWNER
 from e2e.harness.region import ZONE
 from e2e.harness.waiting import eventually
-from servicescale.runtime.resources import FAILOVERS
+from servicescale.api.keys import Key
+from servicescale.runtime.resources import FAILOVERS, NODES, PODS
 
 _CPUS = (0.25, 0.5, 0.5, 1, 1, 1.5, 2, 3)
 _GIB_PER_CPU = (1, 2, 4, 6)
@@ -40,21 +42,29 @@ class FleetCase:
         self.wanted = {}
 
     def run(self):
+        name = self._prepare()
+        planned = self.ns.cluster.cli("failover", "plan", name, "-o", "json", check=False)
+        plan = json.loads(planned.stdout)
+        assert planned.returncode == (not plan["viable"]), planned.stderr
+        stranded = self._fail_over(name)
+        not_raised = self.normal.keys() - self.wanted.keys()
+        shed = sum(self.normal[service] - self.ns.replicas(service) for service in not_raised)
+        return FleetOutcome(self.seed, plan, stranded, shed)
+
+    def _prepare(self):
+        """Return the Failover's name, once the fleet runs."""
         percent = self._build()
         name = self.region.failover(
             scaleUp=[{"tiers": [0, 1], "percent": percent}],
             shed=[{"tiers": [5], "keepPercent": 0}, {"tiers": [3, 4], "keepPercent": self.random.choice((0, 25, 50))}],
         )
         self._wait_settled()
-        planned = self.ns.cluster.cli("failover", "plan", name, "-o", "json", check=False)
-        plan = json.loads(planned.stdout)
-        assert planned.returncode == (not plan["viable"]), planned.stderr
+        return name
+
+    def _fail_over(self, name):
         self.ns.activate(name)
         eventually(lambda: self.ns.get(FAILOVERS, name)["status"].get("capacity"))
-        stranded = self._wait_outcome()
-        not_raised = self.normal.keys() - self.wanted.keys()
-        shed = sum(self.normal[service] - self.ns.replicas(service) for service in not_raised)
-        return FleetOutcome(self.seed, plan, stranded, shed)
+        return self._wait_outcome()
 
     def _build(self):
         rng = self.random
@@ -62,6 +72,7 @@ class FleetCase:
         for index in range(rng.randint(4, 8)):
             sizes.append(rng.choice((4, 8, 8, 16)))
             self.region.node(sizes[-1], "abc"[index % 3], special=index > 2 and rng.random() < 0.3)
+        self._add_spare_nodes(sizes)
         self.region.wait_nodes()
         used = sum(sizes) * rng.uniform(0.7, 0.95)
         percent = rng.choice((150, 200, 200, 250, 300))
@@ -80,6 +91,9 @@ class FleetCase:
                 if tier < 2:
                     self.wanted[name] = math.ceil(count * percent / 100)
         return percent
+
+    def _add_spare_nodes(self, sizes):
+        """The load is chosen for the nodes in `sizes` alone."""
 
     def _choose_rules(self, name, fits_one_per_node):
         selector = {"matchLabels": {"app": name}}
@@ -117,3 +131,35 @@ class FleetCase:
             return [stranded] if not stranded or time.monotonic() > changed_at + _QUIET_SECONDS else None
 
         return eventually(check, 240)[0]
+
+
+class OversizedFleetCase(FleetCase):
+    """The same fleet on twice the nodes, cut down to those that `failover size` keeps."""
+
+    def run(self):
+        """Return the answer of `size`, and how many critical pods the failover then left without a node."""
+        name = self._prepare()
+        sized = self.ns.cluster.cli("failover", "size", name, "-o", "json", check=False)
+        size = json.loads(sized.stdout)
+        assert sized.returncode == (not size["viable"]), sized.stderr
+        nodes = self.ns.cluster.list_all(NODES, params={"labelSelector": f"{OWNER}={self.ns.namespace}"})
+        own = {node["metadata"]["name"] for node in nodes}
+        # The sandbox's own nodes are in the answer too, and no pod of this fleet may run there.
+        size |= {"currentNodes": len(own), "remove": sorted(own.intersection(size["remove"]))}
+        if not size["viable"]:
+            return size, None
+        self._remove_nodes(size["remove"])
+        self.region.wait_running(**self.normal)
+        return size, self._fail_over(name)
+
+    def _add_spare_nodes(self, sizes):
+        for index, cores in enumerate(sizes, start=len(sizes)):
+            self.region.node(cores, "abc"[index % 3])
+
+    def _remove_nodes(self, names):
+        for name in names:
+            self.ns.cluster.delete(NODES, Key("", name))
+        # With an odd seed the other pods move too, as they would in the rollouts that follow.
+        for pod in self.ns.all(PODS):
+            if pod["spec"].get("nodeName") in names or self.seed % 2:
+                self.ns.delete(PODS, pod["metadata"]["name"], gracePeriodSeconds=0)

@@ -5,6 +5,8 @@ from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
 
 # The pods that can have security groups of their own on an EC2 node.
 POD_ENI = "vpc.amazonaws.com/pod-eni"
+# As cloud providers' price lists count a month.
+HOURS_PER_MONTH = 730
 
 
 def compute_capacity(instance_type: InstanceType) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from nodepack import Cluster, Node, Resources
@@ -122,7 +122,7 @@ def summarize_capacity(
             zones[get_zone(node)].lost_nodes += 1
     for node in ready:
         zone = zones[get_zone(node)]
-        pods = [*node.pods, *_list_missing_daemon_pods(cluster, node)]
+        pods = [*node.pods, *list_missing_daemon_pods(cluster, node)]
         zone.add(_measure_node(node, pods))
         for group in pods:
             if is_per_node(group):
@@ -179,13 +179,14 @@ def _measure_node(node: Node, pods: Sequence[PodGroup]) -> ZoneCapacity:
     return measured
 
 
-def _list_missing_daemon_pods(cluster: Cluster, node: Node) -> list[PodGroup]:
+def list_missing_daemon_pods(cluster: Cluster, node: Node) -> list[PodGroup]:
     """Manifests from Git hold DaemonSets without their pods."""
     missing = []
     for name, pod in cluster.daemon_sets.items():
         if name not in node.daemon_sets and can_run_on(pod, node):
             namespace, _, short_name = name.partition("/")
-            missing.append(PodGroup(name, pod, key=WorkloadRef("apps", "DaemonSet", Key(namespace, short_name))))
+            owner = WorkloadRef("apps", "DaemonSet", Key(namespace, short_name))
+            missing.append(PodGroup(name, replace(pod, daemon_set=name), key=owner))
     return missing
 
 

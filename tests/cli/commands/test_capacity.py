@@ -5,8 +5,9 @@ import json
 import pytest
 
 from servicescale.cli.support import amounts
+from servicescale.failover.planning import fewest_nodes
 from servicescale.runtime.resources import NAMESPACES
-from tests.failover.builders import manifest, manifests, node, pool, service, workload
+from tests.failover.builders import TYPE, engaged_service, manifest, manifests, node, pool, service, workload
 from tests.failover.simulated_cluster import put_all
 
 
@@ -92,3 +93,27 @@ def test_a_plan_without_a_zone(offline_cli, stored, flags, lost_zone, verdict, c
 def test_a_misspelt_zone_is_refused(offline_cli):
     result = run_on_files(offline_cli, build_fleet(), "failover", "plan", "east", "--without-zone", "c")
     assert result.returncode == 2 and "no node is in the zone c; the zones are a, b" in result.stderr
+
+
+def test_size_prices_the_nodes_that_can_go(offline_cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(fewest_nodes, "_MAX_RESCHEDULINGS", 1)
+    nodes = [raw for name in ("n1", "n2", "n3") for raw in node(name, 4)]
+    for raw in nodes:
+        raw["metadata"]["labels"]["node.kubernetes.io/instance-type"] = "four"
+    fleet = manifests(nodes, service("pay", 2, 0, on=["n2", "n2"]))
+    catalog = tmp_path / "catalog.json"
+    catalog.write_text(json.dumps({"zones": ["a"], "instanceTypes": [TYPE]}))
+    size = json.loads(run_on_files(offline_cli, fleet, "failover", "size", "east", "-ojson").stdout)
+    expected = {"nodes": 1, "currentNodes": 3, "remove": ["n1", "n3"], "ratio": 2, "savingPerMonth": None}
+    assert {key: size[key] for key in expected} == expected
+    shown = run_on_files(offline_cli, fleet, "failover", "size", "east", "--catalog", catalog).stdout
+    assert "need 1 of today's 3 nodes" in shown and "Remove n1, n3. That saves $365 a month." in shown
+
+
+@pytest.mark.parametrize(
+    ("pay", "error"),
+    [(service("pay", 3, 0), "no node can go"), (engaged_service("pay", 2, 1, 0), "this is no normal day")],
+)
+def test_size_exits_1_if_it_has_no_answer(offline_cli, pay, error):
+    result = run_on_files(offline_cli, manifests(node("n1", 4), pay), "failover", "size", "east")
+    assert result.returncode == 1 and error in result.stderr

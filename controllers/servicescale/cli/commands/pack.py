@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from nodepack import NewNode, Plan
     from servicescale.operations.pack import PackResult
 
-# As cloud providers' price lists count a month.
-_HOURS_PER_MONTH = 730
-
 
 def pack(
     files: flags.ManifestsOption,
@@ -56,6 +53,8 @@ def _show_result(result: "PackResult") -> None:
 
 
 def _show_new_nodes(plan: "Plan") -> None:
+    from servicescale.catalog.types import HOURS_PER_MONTH
+
     nodes_by_offering = defaultdict(list)
     for node in plan.new_nodes:
         nodes_by_offering[node.pool, node.instance_type, node.zone, node.capacity_type].append(node)
@@ -71,7 +70,7 @@ def _show_new_nodes(plan: "Plan") -> None:
         f"{pluralize(_count_pods(plan.new_nodes), 'pod')} on {pluralize(len(plan.new_nodes), 'new node')},"
         f" at {_format_utilization(plan.new_nodes, 'cpu')} of CPU"
         f" and {_format_utilization(plan.new_nodes, 'memory')} of memory:"
-        f" ${plan.cost_per_hour:,.3f} an hour, ${plan.cost_per_hour * _HOURS_PER_MONTH:,.0f} a month."
+        f" ${plan.cost_per_hour:,.3f} an hour, ${plan.cost_per_hour * HOURS_PER_MONTH:,.0f} a month."
     )
 
 

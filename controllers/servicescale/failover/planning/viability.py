@@ -171,9 +171,7 @@ def _rank_issue(issue: PlanIssue) -> int:
 
 def _run_simulations(demand: FailoverDemand) -> _SimulationResults:
     """kube-scheduler spreads pods and does not pack them. Simulate that in several seeded orders."""
-    # A pod that is not fully modelled takes room like any other, but its finding none proves nothing.
-    raised = {group.key for group in demand.unscheduled_raised if not group.pod.unsupported}
-    if not raised:
+    if not _find_modelled_raised(demand):
         return _SimulationResults(runs=0, failures=[])
     pods = [*demand.list_other_pending(), *demand.unscheduled_raised]
     size = sum(group.count for group in pods)
@@ -184,12 +182,25 @@ def _run_simulations(demand: FailoverDemand) -> _SimulationResults:
     failures = []
     for seed in range(runs):
         simulation = _simulate(demand, pods, seed)
-        unscheduled = [
-            group for group in simulation.list_pending() if group.key in raised and not group.pod.unsupported
-        ]
-        if unscheduled:
+        if unscheduled := _list_stranded(demand, simulation):
             failures.append(_FailedSimulation(unscheduled, simulation))
     return _SimulationResults(runs, failures)
+
+
+def fits_in_simulations(demand: FailoverDemand, seeds: Iterable[int]) -> bool:
+    """Whether every raised pod finds an existing node with each seed. It stops at the first that fails."""
+    pods = [*demand.list_other_pending(), *demand.unscheduled_raised]
+    return not any(_list_stranded(demand, _simulate(demand, pods, seed)) for seed in seeds)
+
+
+def _find_modelled_raised(demand: FailoverDemand) -> set[WorkloadRef]:
+    """A pod that is not fully modelled takes room like any other, but its finding none proves nothing."""
+    return {group.key for group in demand.unscheduled_raised if not group.pod.unsupported}
+
+
+def _list_stranded(demand: FailoverDemand, simulation: SchedulerSimulation) -> list[PodGroup]:
+    raised = _find_modelled_raised(demand)
+    return [group for group in simulation.list_pending() if group.key in raised and not group.pod.unsupported]
 
 
 def _simulate(demand: FailoverDemand, pods: Sequence[PodGroup], seed: int) -> SchedulerSimulation:

@@ -1,7 +1,9 @@
 """The flags and help of `servicescale failover`."""
 
 import gc
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +11,9 @@ from servicescale.api.errors import InputError
 from servicescale.cli.support import flags, terminal
 from servicescale.cli.support.clusters import run_on_clusters
 from servicescale.cli.support.flags import ContextsOption
+
+if TYPE_CHECKING:
+    from servicescale.runtime.client import Api
 
 app = typer.Typer(no_args_is_help=True, help="Raise the critical tiers and shed the rest, and later fail back.")
 
@@ -85,13 +90,62 @@ def plan(
             kubeconfig, context, lambda api: actions.plan(api, name, request, assumed, instance_types, output), output
         )
         return
-    # A dump of a cluster is millions of objects with no cycles. Collecting garbage would take a third of the time.
+    with _pause_garbage_collection():
+        computed = plan_from_files(files, name, request, assumed, instance_types, terminal.REPORTER)
+    plan_view.report_plan(computed.failover, computed.document, output)
+
+
+@app.command()
+def size(
+    name: NameArgument,
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filename", "-f", metavar="FILE|DIR|-", help="Size from manifests, with no cluster. Can be repeated."
+        ),
+    ] = None,
+    catalog: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Instance types and prices, for the saving.")
+    ] = None,
+    at: AtOption = None,
+    without_zone: WithoutZoneOption = None,
+    output: flags.OutputOption = None,
+    _namespace: HiddenNamespaceOption = None,
+    kubeconfig: flags.KubeconfigOption = None,
+    context: ContextsOption = None,
+) -> None:
+    """Find the fewest of today's nodes that carry both a normal day and the failover. It changes nothing.
+
+    Exits 1, and names no node to remove, if the failover is not viable or if that is unknown.
+    """
+    from servicescale.catalog.file import read_catalog
+    from servicescale.cli.commands.failover.size_view import report_size
+    from servicescale.operations.failover.assumptions import AssumptionFlags
+    from servicescale.operations.failover.size import size_from_cluster, size_from_files
+
+    if files and len(set(context or ())) > 1:
+        raise InputError("-f sizes from files, and reads no cluster; drop -f, or drop --context")
+    assumed = AssumptionFlags(at=at, without_zone=without_zone)
+    instance_types = () if catalog is None else read_catalog(catalog)
+
+    async def size_cluster(api: "Api") -> None:
+        report_size(name, await size_from_cluster(api, name, assumed, instance_types, terminal.REPORTER), output)
+
+    with _pause_garbage_collection():
+        if files:
+            report_size(name, size_from_files(files, name, assumed, instance_types, terminal.REPORTER), output)
+        else:
+            run_on_clusters(kubeconfig, context, size_cluster, output)
+
+
+@contextmanager
+def _pause_garbage_collection() -> Iterator[None]:
+    """A dump of a cluster is millions of objects with no cycles. Collecting garbage would take a third of the time."""
     gc.disable()
     try:
-        computed = plan_from_files(files, name, request, assumed, instance_types, terminal.REPORTER)
+        yield
     finally:
         gc.enable()
-    plan_view.report_plan(computed.failover, computed.document, output)
 
 
 @app.command()

@@ -1,0 +1,134 @@
+"""How many of today's nodes a Failover needs, and what the others cost, from a cluster or from manifests."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from nodepack import InstanceType, Node
+from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE
+from servicescale.api import times
+from servicescale.api.errors import UserError
+from servicescale.api.failover import Failover
+from servicescale.api.keys import Json
+from servicescale.api.scale import FAILOVER_PREFIX
+from servicescale.catalog.types import HOURS_PER_MONTH
+from servicescale.cluster.capacity import CpuAndMemory, get_zone
+from servicescale.failover.planning import from_cluster
+from servicescale.failover.planning.assumptions import get_assumptions
+from servicescale.failover.planning.fewest_nodes import FleetSize, find_fewest_nodes
+from servicescale.failover.planning.manifest_objects import find_failover
+from servicescale.failover.planning.size_limit import refuse_oversized_raise
+from servicescale.failover.planning.snapshot import PlanInput
+from servicescale.manifests.reader import read_manifests
+from servicescale.operations.capacity import build_fixed_input
+from servicescale.operations.failover.assumptions import AssumptionFlags
+from servicescale.operations.failover.plan import dump_issues
+from servicescale.operations.failover.progress import read_failover
+from servicescale.operations.reporting import Reporter
+from servicescale.runtime.client import Api
+from servicescale.runtime.clock import SYSTEM_CLOCK
+
+# The capacity type of a node that has no such label.
+_ON_DEMAND = "on-demand"
+
+
+async def size_from_cluster(
+    api: Api, name: str, assumed: AssumptionFlags, catalog: Sequence[InstanceType], reporter: Reporter
+) -> Json:
+    failover = assumed.apply(Failover.parse(await read_failover(api, name)), times.now())
+    plan_input = await from_cluster.read_plan_input(api, failover, catalog, SYSTEM_CLOCK)
+    refuse_oversized_raise(failover, plan_input.services)
+    return await asyncio.to_thread(compute_size, plan_input, catalog, reporter)
+
+
+def size_from_files(
+    files: Sequence[str], name: str, assumed: AssumptionFlags, catalog: Sequence[InstanceType], reporter: Reporter
+) -> Json:
+    manifests = read_manifests(files)
+    failover = assumed.apply(find_failover(manifests, name), times.now())
+    return compute_size(build_fixed_input(manifests, failover), catalog, reporter)
+
+
+def _require_normal_day(plan_input: PlanInput) -> None:
+    """The pods that any Failover has shed are missing from the cluster, and their nodes would look spare."""
+    for scale in plan_input.services.scales:
+        for intent_name in scale.spec.intents:
+            if intent_name.startswith(FAILOVER_PREFIX):
+                holder = f"{scale.metadata.key} holds the intent {intent_name}"
+                raise UserError(f"this is no normal day, as {holder}; wait until that Failover is in Standby")
+
+
+def compute_size(plan_input: PlanInput, catalog: Sequence[InstanceType], reporter: Reporter) -> Json:
+    """Return what `failover size -o json` prints."""
+    _require_normal_day(plan_input)
+    assumptions = get_assumptions(plan_input.failover)
+    size = find_fewest_nodes(plan_input, assumptions, times.now())
+    for note in [*plan_input.notes, *size.notes]:
+        reporter.warn(note)
+    current = [*size.kept, *size.removed]
+    zones = []
+    for zone in sorted({get_zone(node) for node in current}):
+        kept = [node for node in size.kept if get_zone(node) == zone]
+        removed = [node for node in size.removed if get_zone(node) == zone]
+        zones.append({"zone": zone or None, **_dump_nodes(kept, removed)})
+    report = size.plan.report
+    return {
+        "verdict": str(report.verdict),
+        "viable": report.is_viable,
+        **_dump_nodes(size.kept, size.removed),
+        "remove": sorted(node.name for node in size.removed),
+        "requested": size.requested.dump(),
+        "ratio": _compute_ratio(size.kept, size.requested),
+        "currentRatio": _compute_ratio(current, size.current_requested),
+        "savingPerMonth": _compute_saving(size, catalog or _list_published_types(plan_input)),
+        "zones": zones,
+        "assumptions": assumptions.dump(),
+        "lostZone": size.plan.lost_zone,
+        "obstacles": dump_issues(report.issues),
+    }
+
+
+def _dump_nodes(kept: Sequence[Node], removed: Sequence[Node]) -> Json:
+    return {
+        "nodes": len(kept),
+        "currentNodes": len(kept) + len(removed),
+        "allocatable": _sum_allocatable(kept).dump(),
+        "currentAllocatable": _sum_allocatable([*kept, *removed]).dump(),
+    }
+
+
+def _sum_allocatable(nodes: Iterable[Node]) -> CpuAndMemory:
+    return sum((CpuAndMemory.of(node.allocatable) for node in nodes), CpuAndMemory())
+
+
+def _compute_ratio(nodes: Sequence[Node], requested: CpuAndMemory) -> float | None:
+    return round(_sum_allocatable(nodes).cpu / requested.cpu, 4) if requested.cpu else None
+
+
+def _list_published_types(plan_input: PlanInput) -> list[InstanceType]:
+    """The prices of Karpenter's pools are a guess, and no ground for a saving."""
+    capacity = plan_input.capacity
+    pools = [pool for pool in capacity.cluster.pools if pool.name not in capacity.estimated_pools]
+    return [instance_type for pool in pools for instance_type in pool.instance_types]
+
+
+def _compute_saving(size: FleetSize, instance_types: Sequence[InstanceType]) -> float | None:
+    """Return None unless every removed node has a price."""
+    if not instance_types:
+        return None
+    by_name = {instance_type.name: instance_type for instance_type in instance_types}
+    per_hour = 0.0
+    for node in size.removed:
+        instance_type = by_name.get(node.labels.get(INSTANCE_TYPE, ""))
+        price = _find_price(node, instance_type) if instance_type else None
+        if price is None:
+            return None
+        per_hour += price
+    return round(per_hour * HOURS_PER_MONTH, 2)
+
+
+def _find_price(node: Node, instance_type: InstanceType) -> float | None:
+    """In a zone that the catalog lacks, the lowest price of any zone keeps the saving from being overstated."""
+    capacity_type = node.labels.get(CAPACITY_TYPE, _ON_DEMAND)
+    offerings = [offering for offering in instance_type.offerings if offering.capacity_type == capacity_type]
+    by_zone = {offering.zone: offering.price for offering in offerings}
+    return by_zone.get(get_zone(node), min(by_zone.values(), default=None))
