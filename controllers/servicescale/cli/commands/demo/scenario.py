@@ -21,6 +21,7 @@ from servicescale.cli.commands.failover import actions
 from servicescale.cli.support import terminal
 from servicescale.cli.support.groups import GroupOptions, select_groups
 from servicescale.intents.writer import write_intents
+from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest
 from servicescale.runtime import manager
 from servicescale.runtime.client import Api
@@ -61,7 +62,7 @@ async def _run_steps(api: Api) -> None:
 
     _show_step("2. Could this cluster carry the other region's traffic? Tiers 0 and 1 would double; payments allows 3.")
     terminal.show(f"$ servicescale failover plan {FAILOVER_NAME}")
-    await actions.plan(api, FAILOVER_NAME, IncidentRequest(), (), None)
+    await actions.plan(api, FAILOVER_NAME, IncidentRequest(), AssumptionFlags(), (), None)
 
     _show_step("3. The other region is lost. Of the 12 pods that may be shed, only the 8 that are needed go.")
     await _start_failover(api, IncidentRequest(), "--yes")
