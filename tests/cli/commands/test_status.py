@@ -58,6 +58,19 @@ def test_a_quiet_cluster_is_ok_only_while_its_controllers_run(cli, env):
     assert [item["group"] for item in document["controllers"]] == ["scale", "failover"]
 
 
+def test_a_failover_says_who_started_and_holds_it_and_which_gate_fails(cli, env):
+    incident = {"start": {"by": "ana", "reason": "east is down", "time": after(env, -600)}, "hold": {"by": "bo"}}
+    gates = [{"name": "errors", "state": "Failing", "message": "too many"}, {"name": "latency", "state": "Passing"}]
+    put_failover(env, incident=incident, status={"phase": "FailingBack", "observedGeneration": 1, "gates": gates})
+    [item] = read_status(cli)["failovers"]
+    assert item["notes"] == [
+        "Started by ana, 10m ago: east is down",
+        "Failback held by bo: no reason given",
+        "Gate errors: Failing. too many",
+    ]
+    assert (item["needsAttention"], item["start"]["by"]) == (True, "ana")
+
+
 def test_overrides_are_grouped_and_stay_text(cli, env):
     frozen = {"replicas": 4, "priority": 1000, "reason": "[red]drained\x1b[2J", "expiresAt": after(env, 1800)}
     others = {

@@ -5,13 +5,15 @@ from datetime import datetime
 
 from servicescale.api import times
 from servicescale.api.conditions import READY, STALLED
-from servicescale.api.failover import VIABLE, Failover, Phase
+from servicescale.api.failover import VIABLE, Failover, GateState, GateStatus, IncidentAction, ObjectiveState, Phase
 from servicescale.api.wording import pluralize
+from servicescale.failover.tiers import describe_promotion
 from servicescale.operations.failover.progress import describe_incident, is_observed
 from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
 from servicescale.operations.status.sources import FAILOVERS
 
-_MAX_BLOCKED_NOTES = 5
+# Of each sort. `failover status` has them all.
+_MAX_NOTES = 5
 
 
 def _find_items(objects: ClusterObjects, now: datetime) -> Iterator[StatusItem]:
@@ -27,19 +29,21 @@ def _build_item(failover: Failover, now: datetime) -> StatusItem:
     status = failover.status
     is_in_progress = failover.is_in_progress(now)
     viable = status.find_condition(VIABLE)
-    notes = describe_incident(failover)
+    notes = [*_describe_people(failover, now), *_describe_checks(failover, now), *describe_incident(failover)]
+    notes += [f"Promoted: {describe_promotion(promotion)}" for promotion in (status.promotions or ())[:_MAX_NOTES]]
     if not is_observed(failover):
         notes.append("The controller has yet to see the latest change.")
     if viable:
         notes.append(f"Viable: {viable.status}. {viable.message}".strip())
     notes += _describe_blocked(failover)
     is_prepared = is_observed(failover) and status.is_true(VIABLE) and not status.is_true(STALLED)
+    start = _find_start(failover) if is_in_progress else None
     return StatusItem(
         reason=status.phase.value if status.phase else "NoStatus",
         subject=f"Failover {name}",
         message=_describe_state(failover, now),
         notes=notes,
-        needs_attention=is_in_progress or not is_prepared,
+        needs_attention=is_in_progress or not is_prepared or bool(_list_unmet_gates(failover)),
         command=f"servicescale failover {'status' if is_in_progress else 'plan'} {name}",
         fields={
             "name": name,
@@ -47,6 +51,9 @@ def _build_item(failover: Failover, now: datetime) -> StatusItem:
             "inProgress": is_in_progress,
             "drill": failover.incident.is_drill,
             "viable": viable.status if viable else None,
+            "start": start.dump() if start else None,
+            "hold": status.hold.dump() if status.hold else None,
+            "gates": [gate.dump() for gate in status.gates or ()],
             "incident": failover.incident.dump(),
             "blockedCount": status.blocked_count,
         },
@@ -59,15 +66,60 @@ def _describe_state(failover: Failover, now: datetime) -> str:
     if failover.incident.is_drill:
         text += " (a drill)"
     if status.activated_at and status.phase is not Phase.STANDBY:
-        text += f", started {times.format_duration(now - status.activated_at)} ago"
+        text += f", engaged {times.format_duration(now - status.activated_at)} ago"
     ready = status.find_condition(READY)
     if ready and ready.message:
         text += f"; {ready.message}"
     return text
 
 
+def _find_start(failover: Failover) -> IncidentAction | None:
+    """The spec comes first, since it has the answer even while no controller runs."""
+    if failover.incident.start:
+        return failover.incident.start
+    run = failover.status.run
+    if run is None or run.ended_at:
+        return None
+    return IncidentAction(by=run.started_by, reason=run.reason, time=run.started_at)
+
+
+def _describe_people(failover: Failover, now: datetime) -> Iterator[str]:
+    start = _find_start(failover)
+    if start and failover.is_in_progress(now):
+        yield f"Started {_describe_action(start, now)}"
+    if failover.incident.hold:
+        yield f"Failback held {_describe_action(failover.incident.hold, now)}"
+    elif failover.status.hold:
+        yield f"Failback held: {failover.status.hold.message}"
+
+
+def _describe_action(action: IncidentAction, now: datetime) -> str:
+    text = f"by {action.by or 'an unknown user'}"
+    if action.time:
+        text += f", {times.format_duration(now - action.time)} ago"
+    return f"{text}: {action.reason or 'no reason given'}"
+
+
+def _list_unmet_gates(failover: Failover) -> list[GateStatus]:
+    return [gate for gate in failover.status.gates or () if gate.state is not GateState.PASSING]
+
+
+def _describe_checks(failover: Failover, now: datetime) -> Iterator[str]:
+    for gate in _list_unmet_gates(failover):
+        yield f"Gate {gate.name}: {gate.state}. {gate.message}".strip()
+    run = failover.status.run
+    if run is None or not failover.is_in_progress(now):
+        return
+    if run.abort_reason:
+        yield f"Ended early: {run.abort_reason}"
+    for objective in run.objectives:
+        if objective.state is ObjectiveState.MISSED:
+            tiers = ", ".join(map(str, objective.tiers))
+            yield f"Missed: tier {tiers} ready within {objective.ready_within}. {objective.message}".strip()
+
+
 def _describe_blocked(failover: Failover) -> list[str]:
-    shown = failover.status.blocked[:_MAX_BLOCKED_NOTES]
+    shown = failover.status.blocked[:_MAX_NOTES]
     notes = [f"Blocked: {blocked.service}: {blocked.reason}" for blocked in shown]
     hidden_count = failover.status.blocked_count - len(shown)
     if hidden_count > 0:
