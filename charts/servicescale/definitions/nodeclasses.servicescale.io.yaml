@@ -272,10 +272,11 @@ spec:
                       type: object
                       properties:
                         alias:
-                          description: 'EKS''s own images for the cluster''s version: al2023@latest, or a release such as
-                            al2023@v20240807.'
+                          description: 'EKS''s own images for the cluster''s version: al2023@latest or bottlerocket@latest,
+                            or a release such as al2023@v20240807 or bottlerocket@v1.46.0.'
                           type: string
-                          pattern: ^al2023@(latest|v[0-9]{8})$
+                          maxLength: 40
+                          pattern: ^(al2023@(latest|v[0-9]{8})|bottlerocket@(latest|v?[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}))$
                         ssmParameter:
                           description: The name or ARN of a parameter that holds an AMI's ID.
                           type: string
@@ -312,16 +313,17 @@ spec:
                     maxItems: 30
                     minItems: 1
                   amiFamily:
-                    description: AL2023 adds the settings with which nodeadm joins the cluster. With Custom, userData is all
-                      there is.
+                    description: AL2023 and Bottlerocket add the settings that join the cluster. With Custom, userData is
+                      all there is. A bottlerocket alias implies Bottlerocket.
                     type: string
                     default: AL2023
                     enum:
                     - AL2023
                     - Custom
+                    - Bottlerocket
                   userData:
-                    description: A script, a cloud-config, a NodeConfig or a MIME archive of those. It is passed on as it
-                      is.
+                    description: A script, a cloud-config, a NodeConfig or a MIME archive of those, which is passed on as
+                      it is. For Bottlerocket, TOML, into which the settings that join the cluster are merged.
                     type: string
                     maxLength: 16384
                   kubelet:
@@ -390,7 +392,8 @@ spec:
                         maximum: 100
                         minimum: 0
                   blockDeviceMappings:
-                    description: The volumes. Unless it is listed, the root device is 20Gi of encrypted gp3.
+                    description: The volumes. Unless it is listed, the root device is 20Gi of encrypted gp3. Bottlerocket's
+                      is 4Gi, and its data volume /dev/xvdb is 20Gi.
                     type: array
                     items:
                       description: A volume of each instance.
@@ -441,7 +444,8 @@ spec:
                               description: Whether it goes with its instance.
                               type: boolean
                         rootVolume:
-                          description: Whether pods' ephemeral storage is on it. By default that is the AMI's root device.
+                          description: Whether pods' ephemeral storage is on it. By default that is the root device, or Bottlerocket's
+                            data volume.
                           type: boolean
                       required:
                       - deviceName
@@ -500,6 +504,9 @@ spec:
                   rule: has(self.role) != has(self.instanceProfile)
                 - message: an alias must be the only term of amiSelectorTerms
                   rule: size(self.amiSelectorTerms) == 1 || !self.amiSelectorTerms.exists(term, has(term.alias))
+                - message: amiFamily Bottlerocket cannot boot an al2023 alias
+                  rule: '!has(self.amiFamily) || self.amiFamily != ''Bottlerocket'' || !self.amiSelectorTerms.exists(term,
+                    has(term.alias) && term.alias.startsWith(''al2023@''))'
                 - message: region is immutable
                   rule: has(self.region) == has(oldSelf.region) && (!has(self.region) || self.region == oldSelf.region)
               clusterAPI:
@@ -588,6 +595,74 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,5}(\.[0-9]+)?(ms|s|m|h))+$
                 default: {}
+              priceOverrides:
+                description: Corrections to the provider's prices, for plans, launches and consolidation.
+                type: array
+                items:
+                  description: What some offerings really cost, as under a savings plan or with a licence for each node.
+                  type: object
+                  properties:
+                    requirements:
+                      description: The offerings that it applies to. With none, it applies to all.
+                      type: array
+                      items:
+                        description: One condition on the labels that an offering's node would have.
+                        type: object
+                        properties:
+                          key:
+                            description: A label of the instance type, the zone, the capacity type, or karpenter.sh/nodepool.
+                            type: string
+                            maxLength: 316
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          operator:
+                            description: How the label is compared with the values.
+                            type: string
+                            enum:
+                            - In
+                            - NotIn
+                            - Exists
+                            - DoesNotExist
+                            - Gt
+                            - Lt
+                            - Gte
+                            - Lte
+                          values:
+                            description: The values for In and NotIn, or one integer for Gt, Lt, Gte and Lte.
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            maxItems: 1000
+                        required:
+                        - key
+                        - operator
+                        x-kubernetes-validations:
+                        - message: the operators In and NotIn need values
+                          rule: '!(self.operator in [''In'', ''NotIn'']) || (has(self.values) && size(self.values) > 0)'
+                        - message: the operators Gt, Lt, Gte and Lte take exactly one whole number
+                          rule: '!(self.operator in [''Gt'', ''Lt'', ''Gte'', ''Lte'']) || (has(self.values) && size(self.values)
+                            == 1 && self.values[0].matches(''^[0-9]{1,18}$''))'
+                      maxItems: 30
+                    price:
+                      description: The price for an hour, such as "0.05".
+                      type: string
+                      pattern: ^[0-9]{0,9}\.?[0-9]{1,12}$
+                    priceAdjustment:
+                      description: A change to the provider's price, such as "-28%" or "+0.10". The result is never below
+                        zero.
+                      type: string
+                      pattern: ^[+-][0-9]{0,9}\.?[0-9]{1,12}%?$
+                    weight:
+                      description: Of the overrides that match an offering, only the heaviest applies, and of equal weights
+                        the first.
+                      type: integer
+                      maximum: 10000
+                      minimum: 0
+                  x-kubernetes-validations:
+                  - message: exactly one of price and priceAdjustment must be set
+                    rule: has(self.price) != has(self.priceAdjustment)
+                maxItems: 100
             x-kubernetes-validations:
             - message: 'exactly one provider must be set: sandbox, ec2, clusterAPI'
               rule: '[has(self.sandbox), has(self.ec2), has(self.clusterAPI)].exists_one(set, set)'

@@ -14,6 +14,8 @@ import orjson
 from nodepack import InstanceType, Offering
 from servicescale.api.keys import Json
 from servicescale.api.nodeclass import Catalog, NodeClass, Shortage
+from servicescale.api.nodeclass.prices import PriceOverride
+from servicescale.catalog.prices import apply_price_overrides
 
 
 def encode_catalog(instance_types: Sequence[InstanceType]) -> Catalog:
@@ -35,6 +37,20 @@ def decode_catalog(catalog: Catalog | None) -> tuple[InstanceType, ...]:
         raise ValueError(f"status.catalog is damaged: {error}") from None
 
 
+def list_priced_types(node_class: NodeClass, pool: str | None) -> tuple[InstanceType, ...]:
+    """Return the class's types with its price overrides applied. Raises ValueError if the catalog is damaged."""
+    if not node_class.spec.price_overrides:
+        return decode_catalog(node_class.status.catalog)
+    return _decode_with_overrides(node_class.status.catalog, node_class.spec.price_overrides, pool)
+
+
+@lru_cache(maxsize=32)
+def _decode_with_overrides(
+    catalog: Catalog | None, overrides: tuple[PriceOverride, ...], pool: str | None
+) -> tuple[InstanceType, ...]:
+    return apply_price_overrides(decode_catalog(catalog), overrides, pool)
+
+
 def list_active_shortages(node_class: NodeClass, pool: str, now: datetime) -> list[Shortage]:
     shortages = node_class.status.shortages or ()
     return [shortage for shortage in shortages if shortage.until > now and shortage.node_pool in (None, pool)]
@@ -50,7 +66,7 @@ def list_available_types(
     shortages = list_active_shortages(node_class, pool, now)
     if not soft:
         shortages = [shortage for shortage in shortages if not shortage.soft]
-    return _apply_shortages(decode_catalog(node_class.status.catalog), shortages)
+    return _apply_shortages(list_priced_types(node_class, pool), shortages)
 
 
 def _encode_row(instance_type: InstanceType) -> Json:

@@ -6,7 +6,7 @@ from nodepack import InstanceType
 from servicescale.api.errors import UserError
 from servicescale.api.keys import Json, Key
 from servicescale.api.nodeclass import NodeClass
-from servicescale.catalog.published import decode_catalog
+from servicescale.catalog.published import list_priced_types
 from servicescale.cluster.state.node import format_quantities
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import NODE_CLASSES
@@ -17,7 +17,7 @@ async def read_class_catalog(api: Api, name: str) -> Sequence[InstanceType]:
     if not raw:
         raise UserError(f"there is no NodeClass {name}")
     try:
-        instance_types = decode_catalog(NodeClass.parse(raw).status.catalog)
+        instance_types = list_priced_types(NodeClass.parse(raw), pool=None)
     except ValueError as error:
         raise UserError(f"NodeClass {name}: {error}") from None
     if not instance_types:

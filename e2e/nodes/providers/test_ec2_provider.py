@@ -1,9 +1,11 @@
 """The EC2 provider against a moto server. It needs no cluster."""
 
 import asyncio
+import base64
 import json
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -217,6 +219,27 @@ def test_one_fleet_holds_every_choice_with_a_hardened_template_for_each_image(cl
     (raw,) = cloud.instances()
     assert {"Key": "team", "Value": "shop"} in raw["Tags"]
     assert cloud.node_config(raw)["cluster"]["name"] == cloud.name
+
+
+def test_bottlerocket_gets_its_image_its_two_volumes_and_its_settings(cloud):
+    image = cloud.image("bottlerocket")
+    cloud.aws_proxy.public_parameters[f"/aws/service/bottlerocket/aws-k8s-{VERSION}/x86_64/1.46.0/image_id"] = image
+    cloud.settings |= {
+        "amiSelectorTerms": [{"alias": "bottlerocket@v1.46.0"}],
+        "blockDeviceMappings": [{"deviceName": "/dev/xvdb", "ebs": {"volumeSize": "100Gi"}}],
+    }
+    provider = cloud.provider()
+    launch = build_launch(cloud, provider)
+    assert launch.node_class.status.images == (image,) and "g4dn.xlarge" not in launch.instance_types
+    assert launch.instance_types["m5.large"].capacity["ephemeral-storage"] == 100 * 2**30
+    assert expect_launched(cloud, provider, launch).image == image
+    (name,) = list_templates(cloud)
+    (version,) = cloud.ec2.describe_launch_template_versions(LaunchTemplateName=name)["LaunchTemplateVersions"]
+    data = version["LaunchTemplateData"]
+    root, volume = (mapping["Ebs"] for mapping in data["BlockDeviceMappings"])
+    assert root["VolumeSize"] < 20 and volume["VolumeSize"] == 100
+    kubernetes = tomllib.loads(base64.b64decode(data["UserData"]).decode())["settings"]["kubernetes"]
+    assert (kubernetes["cluster-name"], kubernetes["cluster-dns-ip"]) == (cloud.name, "172.20.0.10")
 
 
 @pytest.mark.parametrize("code", ["UnfulfillableCapacity", "AuthFailure.ServiceLinkedRoleCreationNotPermitted"])

@@ -58,7 +58,7 @@ def test_each_field_that_does_not_carry_over_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}, "the only one is al2023"),
+        ({"amiSelectorTerms": [{"alias": "al2@latest"}]}, "the only ones are al2023 and bottlerocket"),
         ({"amiFamily": "Windows2022"}, "spec.amiFamily"),
         ({"role": "nodes"}, "but not both"),
         ({"subnetSelectorTerms": None}, "subnetSelectorTerms"),
@@ -82,3 +82,10 @@ def test_labels_and_resources_that_no_new_node_has_are_named(tmp_path):
     result = CliRunner().invoke(app, ["import", "-f", str(path)])
     named = re.findall(r"names\s+'\S+/(\S+)',\s+which", result.stderr)
     assert sorted(named) == ["PrivateIPv4Address", "ec2nodeclass", "nitro-sandbox"]
+
+
+def test_bottlerocket_carries_over_without_the_setting_that_it_lacks(tmp_path):
+    settings = {"amiSelectorTerms": [{"alias": "bottlerocket@v1.46.0"}], "userData": "[settings.host-containers]\n"}
+    spec, warnings = convert(tmp_path, **settings, kubelet={"podsPerCore": 2, "maxPods": 20})
+    assert settings.items() <= spec.items() and spec["kubelet"] == {"maxPods": 20}
+    assert "podsPerCore" in warnings[0]

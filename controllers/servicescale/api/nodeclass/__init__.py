@@ -12,6 +12,7 @@ from servicescale.api.meta import Meta
 from servicescale.api.model import Duration, Model, Opaque, build_rules, extend_schema, model
 from servicescale.api.nodeclass.clusterapi import ClusterApiClass
 from servicescale.api.nodeclass.ec2 import Ec2Class
+from servicescale.api.nodeclass.prices import MAX_PRICE_OVERRIDES, PriceOverride
 from servicescale.api.nodeclass.sandbox import SandboxClass
 
 # The fields of the spec that each name a provider: the attribute, and its name in the API.
@@ -38,6 +39,8 @@ class NodeClassSpec(Model):
     ec2: Ec2Class | None = None
     cluster_api: Annotated[ClusterApiClass | None, Field(alias="clusterAPI")] = None
     timeouts: Annotated[Timeouts, extend_schema({"default": {}})] = field(default_factory=Timeouts)
+    price_overrides: Annotated[tuple[PriceOverride, ...], Field(max_length=MAX_PRICE_OVERRIDES)] | None = None
+    """Corrections to the provider's prices, for plans, launches and consolidation."""
 
     schema_extra: ClassVar[Json] = build_rules(
         (

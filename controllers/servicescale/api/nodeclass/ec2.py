@@ -13,6 +13,7 @@ _Tags = Annotated[dict[str, Annotated[str, Field(max_length=256)]], Field(min_le
 _AMOUNT = r"[0-9]{1,12}(\.[0-9]{1,6})?([KMGT]i|[mkMGT])?"
 _Reserved = dict[str, Annotated[str, Field(pattern=f"^{_AMOUNT}$")]]
 _Thresholds = dict[str, Annotated[str, Field(pattern=rf"^({_AMOUNT}|(100|[0-9]{{1,2}}(\.[0-9]{{1,6}})?)%)$")]]
+_ALIAS = r"^(al2023@(latest|v[0-9]{8})|bottlerocket@(latest|v?[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}))$"
 _Percent = Annotated[int, Field(ge=0, le=100)]
 
 
@@ -36,8 +37,9 @@ class ResourceTerm(Model):
 class ImageTerm(Model):
     """Matches the AMIs that meet all of its fields."""
 
-    alias: Annotated[str, Field(pattern=r"^al2023@(latest|v[0-9]{8})$")] | None = None
-    """EKS's own images for the cluster's version: al2023@latest, or a release such as al2023@v20240807."""
+    alias: Annotated[str, Field(pattern=_ALIAS, max_length=40)] | None = None
+    """EKS's own images for the cluster's version: al2023@latest or bottlerocket@latest, or a release such as
+    al2023@v20240807 or bottlerocket@v1.46.0."""
     ssm_parameter: Annotated[str, Field(min_length=1, max_length=2048)] | None = None
     """The name or ARN of a parameter that holds an AMI's ID."""
     id: _Name | None = None
@@ -88,7 +90,7 @@ class BlockDevice(Model):
     """Such as /dev/xvda."""
     ebs: Ebs = field(default_factory=Ebs)
     root_volume: bool = False
-    """Whether pods' ephemeral storage is on it. By default that is the AMI's root device."""
+    """Whether pods' ephemeral storage is on it. By default that is the root device, or Bottlerocket's data volume."""
 
 
 @model
@@ -177,13 +179,16 @@ class Ec2Class(Model):
     """The security groups. All that match in the subnets' VPC are attached."""
     ami_selector_terms: Annotated[tuple[ImageTerm, ...], Field(min_length=1, max_length=30)]
     """The images. For each architecture, the newest match is used."""
-    ami_family: Literal["AL2023", "Custom"] = "AL2023"
-    """AL2023 adds the settings with which nodeadm joins the cluster. With Custom, userData is all there is."""
+    ami_family: Literal["AL2023", "Custom", "Bottlerocket"] = "AL2023"
+    """AL2023 and Bottlerocket add the settings that join the cluster. With Custom, userData is all there is.
+    A bottlerocket alias implies Bottlerocket."""
     user_data: Annotated[str, Field(max_length=16_384)] | None = None
-    """A script, a cloud-config, a NodeConfig or a MIME archive of those. It is passed on as it is."""
+    """A script, a cloud-config, a NodeConfig or a MIME archive of those, which is passed on as it is.
+    For Bottlerocket, TOML, into which the settings that join the cluster are merged."""
     kubelet: Kubelet = field(default_factory=Kubelet)
     block_device_mappings: Annotated[tuple[BlockDevice, ...], Field(max_length=50)] = ()
-    """The volumes. Unless it is listed, the root device is 20Gi of encrypted gp3."""
+    """The volumes. Unless it is listed, the root device is 20Gi of encrypted gp3. Bottlerocket's is 4Gi, and its
+    data volume /dev/xvdb is 20Gi."""
     instance_store_policy: Annotated[Literal["RAID0"], WithJsonSchema({"type": "string", "enum": ["RAID0"]})] | None = (
         None
     )
@@ -207,7 +212,17 @@ class Ec2Class(Model):
             "an alias must be the only term of amiSelectorTerms",
         ),
         (
+            "!has(self.amiFamily) || self.amiFamily != 'Bottlerocket' || "
+            "!self.amiSelectorTerms.exists(term, has(term.alias) && term.alias.startsWith('al2023@'))",
+            "amiFamily Bottlerocket cannot boot an al2023 alias",
+        ),
+        (
             "has(self.region) == has(oldSelf.region) && (!has(self.region) || self.region == oldSelf.region)",
             "region is immutable",
         ),
     )
+
+    @property
+    def is_bottlerocket(self) -> bool:
+        has_alias = any((term.alias or "").startswith("bottlerocket@") for term in self.ami_selector_terms)
+        return has_alias or self.ami_family == "Bottlerocket"

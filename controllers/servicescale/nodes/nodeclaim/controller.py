@@ -14,6 +14,7 @@ from servicescale.api.nodetemplate import OPENING, TERMINATION
 from servicescale.api.times import parse_duration
 from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodeclaim.launch import launch
+from servicescale.nodes.nodeclaim.pricing import has_outdated_price, update_price
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
 from servicescale.nodes.nodeclaim.registration import observe_allocatable, register
 from servicescale.nodes.nodeclaim.termination import NodeDrainer, terminate
@@ -91,6 +92,8 @@ class NodeClaimController(Controller[Key]):
             await register(self._client, claim, node)
         elif not claim.is_initialized:
             return await self._initialize(claim, node, timeouts)
+        elif node_class and has_outdated_price(claim, node_class):
+            await update_price(self._client, claim, node_class)
         return None
 
     async def _launch(self, claim: NodeClaim, node_class: NodeClass | None, timeouts: Timeouts) -> Requeue | None:
@@ -205,5 +208,7 @@ class NodeClaimController(Controller[Key]):
         if old and new and old.status.conditions == new.status.conditions:
             return
         for claim in self._view.claims:
-            if claim.spec.node_class_ref.name == key.name and not claim.is_initialized:
+            if claim.spec.node_class_ref.name != key.name:
+                continue
+            if not claim.is_initialized or (new and has_outdated_price(claim, new)):
                 self.enqueue(claim.metadata.key)

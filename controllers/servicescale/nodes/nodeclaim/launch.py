@@ -1,6 +1,7 @@
 """The first step of a claim's life: launching its instance."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from nodepack import Choice, InstanceType, Taint
 from servicescale.api.conditions import ConditionUpdate, Readiness, ReadinessState
@@ -13,6 +14,7 @@ from servicescale.catalog.published import list_available_types
 from servicescale.catalog.types import build_offering_labels, build_type_labels_in_zone, compute_capacity
 from servicescale.cluster.state.node import convert_taints, format_quantities
 from servicescale.nodes.nodeclaim.choices import compute_fixed_labels, list_launch_choices
+from servicescale.nodes.nodeclaim.pricing import build_price_details, find_price
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
 from servicescale.nodes.providers.interface import Instance, Launch, OutOfStockError
 from servicescale.nodes.shared import shortages
@@ -47,6 +49,7 @@ async def launch(client: NodeClient, claim: NodeClaim, node_class: NodeClass) ->
         return Readiness(ReadinessState.RECONCILING, LifecycleReason.LAUNCHING, message)
     await _record_out_of_stock(client, claim, instance.out_of_stock)
     observed_types = apply_observations(available_types, node_class.status.observed_allocatable)
+    instance = replace(instance, details={**instance.details, **build_price_details(node_class)})
     await _record_instance(client, claim, instance, {observed.name: observed for observed in observed_types})
     return None
 
@@ -92,16 +95,9 @@ async def _record_instance(
         image_id=instance.image or None,
         capacity=format_quantities(instance.capacity or compute_capacity(instance_type)) or None,
         allocatable=format_quantities(instance.allocatable or instance_type.allocatable) or None,
-        price_per_hour=_find_price(instance_type, instance),
+        price_per_hour=find_price(instance_type, instance.zone, instance.capacity_type),
         details=dict(instance.details) or None,
     )
     _launches.add(1, {"pool": claim.pool})
     message = f"launched {instance.provider_id}: {instance.capacity_type} {instance_type.name} in {instance.zone}"
     client.record_claim_event(claim, Event.normal(LifecycleReason.LAUNCHED, message))
-
-
-def _find_price(instance_type: InstanceType, instance: Instance) -> float | None:
-    for offering in instance_type.offerings:
-        if offering.zone == instance.zone and offering.capacity_type == instance.capacity_type:
-            return offering.price
-    return None

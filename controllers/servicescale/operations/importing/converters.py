@@ -10,6 +10,7 @@ from servicescale.manifests.text import describe_input
 from servicescale.operations.importing.aws_labels import warn_of_unoffered_names
 from servicescale.operations.importing.conversion import Conversion
 from servicescale.operations.importing.ec2nodeclass import convert_ec2_node_class
+from servicescale.operations.importing.nodeoverlay import NODE_OVERLAY, add_price_overrides
 from servicescale.operations.importing.nodepool import convert_node_pool
 from servicescale.operations.importing.verticalpodautoscaler import convert_vertical_pod_autoscaler
 from servicescale.operations.reporting import Reporter
@@ -25,10 +26,14 @@ CONVERTERS: dict[tuple[str, str], Callable[[Manifest], Conversion]] = {
 def convert_files(files: Sequence[str], reporter: Reporter) -> list[Json]:
     """Warnings are reported only if every conversion succeeds, so that an error stands alone."""
     converted = []
+    overlays = []
     warnings = []
     skipped: Counter[str] = Counter()
     for manifest in read_manifests(files):
         warnings += warn_of_unoffered_names(manifest)
+        if (manifest.group, manifest.kind) == NODE_OVERLAY:
+            overlays.append(manifest)
+            continue
         convert = CONVERTERS.get((manifest.group, manifest.kind))
         if convert is None:
             skipped[f"{manifest.kind}.{manifest.group}".removesuffix(".")] += 1
@@ -37,6 +42,8 @@ def convert_files(files: Sequence[str], reporter: Reporter) -> list[Json]:
             conversion = convert(manifest)
         converted.append(conversion.build_manifest())
         warnings += conversion.warnings
+    if overlays:
+        warnings += add_price_overrides(overlays, converted)
     skipped_counts = ", ".join(f"{count} {kind}" for kind, count in sorted(skipped.items()))
     if not converted:
         known_kinds = ", ".join(f"{kind}.{group}" for group, kind in CONVERTERS)

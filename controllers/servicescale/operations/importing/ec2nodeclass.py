@@ -12,13 +12,15 @@ _SELECTOR_FIELDS = ("subnetSelectorTerms", "securityGroupSelectorTerms", "amiSel
 _UNKNOWN_CLUSTER = "CHANGE-ME"
 # The EC2 provider always launches with these values.
 _FIXED_METADATA_OPTIONS = {"httpEndpoint": "enabled", "httpTokens": "required"}
-_AMI_ADVICE = "use AL2023, or amiFamily Custom with userData that joins the cluster"
+_AMI_ADVICE = "use AL2023 or Bottlerocket, or amiFamily Custom with userData that joins the cluster"
 
 
 def convert_ec2_node_class(manifest: Manifest) -> Conversion:
     conversion = Conversion(manifest, NodeClass, within="ec2")
     spec = Fields(conversion.spec, ("spec",))
     _convert_ami_settings(spec)
+    if _is_bottlerocket(spec) and spec["kubelet"].raw.pop("podsPerCore", None):
+        conversion.warn(("kubelet", "podsPerCore"), "does not carry over: Bottlerocket has no such setting")
     if bool(spec.string("role")) == bool(spec.string("instanceProfile")):
         raise spec.error("role", "or else instanceProfile is required, but not both")
     if spec.string("role"):
@@ -39,14 +41,19 @@ def convert_ec2_node_class(manifest: Manifest) -> Conversion:
 def _convert_ami_settings(spec: Fields) -> None:
     for term in spec.items("amiSelectorTerms"):
         alias = term.string("alias")
-        if alias and not alias.startswith("al2023@"):
-            raise term.error("alias", f"is {alias!r:.40}, and the only one is al2023; {_AMI_ADVICE}")
+        if alias and not alias.startswith(("al2023@", "bottlerocket@")):
+            raise term.error("alias", f"is {alias!r:.40}, and the only ones are al2023 and bottlerocket; {_AMI_ADVICE}")
         # YAML reads an account ID, which has 12 digits, as a number.
         if type(term.raw.get("owner")) is int:
             term.raw["owner"] = f"{term.raw['owner']:012}"
     family = spec.string("amiFamily", "AL2023")
-    if family not in ("AL2023", "Custom"):
+    if family not in ("AL2023", "Bottlerocket", "Custom"):
         raise spec.error("amiFamily", f"is {family!r:.40}; {_AMI_ADVICE}")
+
+
+def _is_bottlerocket(spec: Fields) -> bool:
+    has_alias = any(term.string("alias").startswith("bottlerocket@") for term in spec.items("amiSelectorTerms"))
+    return has_alias or spec.string("amiFamily") == "Bottlerocket"
 
 
 def _find_cluster_name(spec: Fields) -> str | None:

@@ -136,7 +136,9 @@ class FakeAws(AwsSession):
             template = self.templates[config["LaunchTemplateSpecification"]["LaunchTemplateName"]]
             candidates += [(override, template["LaunchTemplateData"]) for override in config["Overrides"]]
         errors = []
-        for override, data in sorted(candidates, key=lambda pair: PRICES[pair[0]["InstanceType"]]):
+        for override, data in sorted(
+            candidates, key=lambda pair: pair[0].get("Priority", PRICES[pair[0]["InstanceType"]])
+        ):
             echo = {"LaunchTemplateAndOverrides": {"Overrides": override}}
             if code := self._find_fleet_error(override, capacity_type):
                 errors.append({"ErrorCode": code, **echo})

@@ -223,3 +223,20 @@ def test_a_node_of_the_previous_image_teaches_nothing(ec2):
     assert not ec2.list_nodes()
     ec2.wait_claims(1, "Initialized")
     assert "observedAllocatable" not in ec2.get_class_status()
+
+
+def test_price_overrides_steer_the_fleet_and_reprice_running_nodes(env, ec2, model):
+    discount = {
+        "requirements": [{"key": INSTANCE_TYPE, "operator": "In", "values": ["m5.xlarge"]}],
+        "priceAdjustment": "-75%",
+    }
+    ec2.put_class(spec={"priceOverrides": [discount]})
+    ec2.add_pool()
+    ec2.deploy("web", 1)
+    (claim,) = ec2.wait_claims(1, "Initialized")
+    assert (get_label(claim, INSTANCE_TYPE), claim["status"]["pricePerHour"]) == ("m5.xlarge", 0.05)
+    (fleet,) = ec2.aws.find_calls("ec2:CreateFleet")
+    validate_parameters(fleet.parameters, model.operation_model("CreateFleet").input_shape)
+    assert fleet.parameters["OnDemandOptions"] == {"AllocationStrategy": "prioritized"}
+    ec2.put_class(spec={"priceOverrides": None})
+    assert ec2.list_claims()[0]["status"]["pricePerHour"] == 0.2

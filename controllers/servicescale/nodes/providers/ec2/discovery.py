@@ -1,6 +1,7 @@
 """What a class's selectors match. The result is stored in the class's `status.found`, where launches read it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from servicescale.api.keys import Json
 from servicescale.api.model import Model, model
@@ -80,6 +81,10 @@ async def discover_resources(
     if not images:
         message = f"amiSelectorTerms match no AMI in {client.region} for Kubernetes {control_plane.version}"
         raise RefusedError("ImagesNotFound", message)
+    if spec.is_bottlerocket:
+        # Bottlerocket's standard x86 image has the Neuron driver too.
+        standard_images = [image for image in images if (image.architecture, image.variant) == ("amd64", "standard")]
+        images += [replace(image, variant="neuron") for image in standard_images]
     vpc_id = subnets[0]["VpcId"]
     security_groups = await _find_security_groups(client, spec.security_group_selector_terms, vpc_id)
     role_profiles = await _list_instance_profiles(client, spec.role) if spec.role else ()
@@ -179,7 +184,9 @@ def _build_ssm_parameters(term: ImageTerm, version: str) -> dict[str, str | None
     """Return the names of the SSM parameters that a term stands for, each with the variant of its image."""
     if not term.alias:
         return {term.ssm_parameter: None} if term.ssm_parameter else {}
-    release = term.alias.partition("@")[2]
+    family, _, release = term.alias.partition("@")
+    if family == "bottlerocket":
+        return _build_bottlerocket_parameters(release, version)
     variants_by_parameter: dict[str, str | None] = {}
     for architecture, variants in _IMAGE_VARIANTS.items():
         for variant in variants:
@@ -189,6 +196,15 @@ def _build_ssm_parameters(term: ImageTerm, version: str) -> dict[str, str | None
             else:
                 image_name = f"amazon-eks-node-al2023-{architecture}-{variant}-{version}-{release}"
             variants_by_parameter[f"{folder}/{image_name}/image_id"] = variant
+    return variants_by_parameter
+
+
+def _build_bottlerocket_parameters(release: str, version: str) -> dict[str, str | None]:
+    variants_by_parameter: dict[str, str | None] = {}
+    for architecture in _IMAGE_VARIANTS:
+        for variant, suffix in (("standard", ""), ("nvidia", "-nvidia")):
+            folder = f"/aws/service/bottlerocket/aws-k8s-{version}{suffix}/{architecture}"
+            variants_by_parameter[f"{folder}/{release.removeprefix('v')}/image_id"] = variant
     return variants_by_parameter
 
 

@@ -50,6 +50,7 @@ def build_overrides(
 ) -> dict[TemplateVariant, list[Json]]:
     """Return a launch template override for each choice, grouped by the template that the choice needs."""
     needs_efa = parse_quantities(launch.claim.spec.resources.requests).get(EFA)
+    prices = sorted({choice.price for choice in choices})
     by_variant: dict[TemplateVariant, list[Json]] = {}
     for choice in choices[:_MAX_OVERRIDES]:
         instance_type = launch.instance_types[choice.instance_type]
@@ -57,12 +58,14 @@ def build_overrides(
         subnet = resources.find_subnet(choice.zone)
         if image is None or subnet is None:
             continue
-        override = {
+        override: Json = {
             "InstanceType": instance_type.name,
             "SubnetId": subnet.id,
             "AvailabilityZone": choice.zone,
             "ImageId": image.id,
         }
+        if launch.node_class.spec.price_overrides:
+            override["Priority"] = float(prices.index(choice.price))
         efa_interfaces = instance_type.allocatable.get(EFA, 0) if needs_efa else 0
         variant = TemplateVariant(image, choice.capacity_type == "spot", efa_interfaces)
         by_variant.setdefault(variant, []).append(override)
@@ -101,10 +104,13 @@ def build_request(
             {"ResourceType": resource_type, "Tags": format_tags(tags)} for resource_type in _TAGGED_RESOURCE_TYPES
         ],
     }
+    # EC2 knows only its own prices, so overridden prices are given as priorities.
+    is_prioritized = bool(launch.node_class.spec.price_overrides)
     if capacity_type == "spot":
-        request["SpotOptions"] = {"AllocationStrategy": "price-capacity-optimized"}
+        strategy = "capacity-optimized-prioritized" if is_prioritized else "price-capacity-optimized"
+        request["SpotOptions"] = {"AllocationStrategy": strategy}
     else:
-        request["OnDemandOptions"] = {"AllocationStrategy": "lowest-price"}
+        request["OnDemandOptions"] = {"AllocationStrategy": "prioritized" if is_prioritized else "lowest-price"}
     return request
 
 

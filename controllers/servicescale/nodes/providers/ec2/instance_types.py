@@ -55,6 +55,7 @@ class NodeSettings:
     disk_bytes: int = DEFAULT_DISK_GIB * GIB
     volumes: int = 1
     """The EBS volumes that an instance is launched with."""
+    is_bottlerocket: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +108,7 @@ class InstanceTypeInfo:
         # The EBS CSI driver never reports fewer than one.
         capacity[_EBS_ATTACHMENTS] = max(1, self.ebs_attachments - settings.volumes)
         overheads = (
-            self._compute_kube_reserved(kubelet),
+            self._compute_kube_reserved(settings),
             _parse_amounts(kubelet.system_reserved),
             _compute_eviction_thresholds(kubelet, capacity),
         )
@@ -129,13 +130,15 @@ class InstanceTypeInfo:
         memory_mib -= math.ceil(memory_mib * _MEMORY_OVERHEAD)
         return {CPU: self.cpus * 1000, MEMORY: memory_mib * MIB, STORAGE: disk_bytes, PODS: pods, **self.devices}
 
-    def _compute_kube_reserved(self, kubelet: Kubelet) -> dict[str, int]:
+    def _compute_kube_reserved(self, settings: NodeSettings) -> dict[str, int]:
+        kubelet = settings.kubelet
         reserved_millicores = 0
         for start, end, share in _RESERVED_CPU_RANGES:
             millicores_in_range = max(0, min(self.cpus * 1000, end) - start)
             reserved_millicores += int(millicores_in_range * share)
-        # nodeadm's formula, which uses the network interfaces' pod limit whatever maxPods is.
-        reserved_mib = 255 + 11 * self.eni_limited_pods
+        # nodeadm reserves for the network interfaces' pod limit whatever maxPods is. Bottlerocket follows maxPods.
+        pods = kubelet.max_pods if settings.is_bottlerocket and kubelet.max_pods else self.eni_limited_pods
+        reserved_mib = 255 + 11 * pods
         defaults = {CPU: reserved_millicores, MEMORY: reserved_mib * MIB, STORAGE: GIB}
         return defaults | _parse_amounts(kubelet.kube_reserved)
 

@@ -27,7 +27,7 @@ def build_instance_types(
             disk_bytes = info.local_storage_bytes
         else:
             disk_bytes = compute_disk_bytes(spec, image)
-        settings = NodeSettings(spec.kubelet, disk_bytes, len(list_block_devices(spec, image)))
+        settings = NodeSettings(spec.kubelet, disk_bytes, len(list_block_devices(spec, image)), spec.is_bottlerocket)
         instance_type = info.to_instance_type(offerings, region, settings, zone_ids)
         if instance_type.allocatable[CPU] and instance_type.allocatable[MEMORY]:
             instance_types.append(instance_type)

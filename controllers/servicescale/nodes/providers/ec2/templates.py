@@ -17,6 +17,9 @@ from servicescale.runtime.clock import Clock
 
 MAX_IDLE_SECONDS = 600
 _NAME_PREFIX = "servicescale-"
+# Bottlerocket keeps its system on a small root volume, and images and pods' storage on a second volume.
+_BOTTLEROCKET_ROOT_GIB = 4
+_BOTTLEROCKET_DATA_DEVICE = "/dev/xvdb"
 
 
 class TemplateVariant(NamedTuple):
@@ -44,8 +47,10 @@ def build_template_request(spec: Ec2Class, data: Json) -> Json:
 def compute_disk_bytes(spec: Ec2Class, image: Image) -> int:
     """Return the size of the volume that holds pods' ephemeral storage."""
     devices = list_block_devices(spec, image)
-    kubelet_device = next((device for device in devices if device.root_volume), devices[0])
-    return _compute_volume_gib(kubelet_device, image) * GIB
+    default_name = _BOTTLEROCKET_DATA_DEVICE if spec.is_bottlerocket else image.root_device
+    default_device = next(device for device in devices if device.device_name == default_name)
+    kubelet_device = next((device for device in devices if device.root_volume), default_device)
+    return _compute_volume_gib(spec, kubelet_device, image) * GIB
 
 
 def build_template_data(
@@ -64,7 +69,9 @@ def build_template_data(
             "InstanceMetadataTags": "disabled",
         },
         "Monitoring": {"Enabled": spec.detailed_monitoring},
-        "BlockDeviceMappings": [_build_device_mapping(device, image) for device in list_block_devices(spec, image)],
+        "BlockDeviceMappings": [
+            _build_device_mapping(spec, device, image) for device in list_block_devices(spec, image)
+        ],
     }
     if user_data:
         data["UserData"] = base64.b64encode(user_data).decode()
@@ -98,26 +105,29 @@ def _build_network_settings(spec: Ec2Class, resources: DiscoveredResources, efa_
 
 
 def list_block_devices(spec: Ec2Class, image: Image) -> list[BlockDevice]:
-    """Return the class's devices, root first. The root device is always listed, or it would not be encrypted."""
+    """Return the class's devices, root first. The image's own are always listed, or they would not be encrypted."""
     devices = {image.root_device: BlockDevice(device_name=image.root_device)}
+    if spec.is_bottlerocket:
+        devices[_BOTTLEROCKET_DATA_DEVICE] = BlockDevice(device_name=_BOTTLEROCKET_DATA_DEVICE)
     for device in spec.block_device_mappings:
         devices[device.device_name] = device
     return list(devices.values())
 
 
-def _compute_volume_gib(device: BlockDevice, image: Image) -> int:
+def _compute_volume_gib(spec: Ec2Class, device: BlockDevice, image: Image) -> int:
     if device.ebs.volume_size:
         return math.ceil(parse_quantity(STORAGE, device.ebs.volume_size) / GIB)
     if device.device_name == image.root_device:
-        return max(DEFAULT_DISK_GIB, image.root_gib)
+        default_gib = _BOTTLEROCKET_ROOT_GIB if spec.is_bottlerocket else DEFAULT_DISK_GIB
+        return max(default_gib, image.root_gib)
     return DEFAULT_DISK_GIB
 
 
-def _build_device_mapping(device: BlockDevice, image: Image) -> Json:
+def _build_device_mapping(spec: Ec2Class, device: BlockDevice, image: Image) -> Json:
     ebs = device.ebs
     is_sized_by_snapshot = ebs.snapshot_id and not ebs.volume_size
     settings = {
-        "VolumeSize": None if is_sized_by_snapshot else _compute_volume_gib(device, image),
+        "VolumeSize": None if is_sized_by_snapshot else _compute_volume_gib(spec, device, image),
         "VolumeType": ebs.volume_type,
         "Encrypted": ebs.encrypted,
         "KmsKeyId": ebs.kms_key_id,

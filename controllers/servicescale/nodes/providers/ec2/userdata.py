@@ -10,6 +10,7 @@ import yaml
 from nodepack import Labels, Taint
 from servicescale.api.keys import Json
 from servicescale.api.nodeclass.ec2 import ControlPlane, Ec2Class
+from servicescale.nodes.providers.ec2.bottlerocket import build_bottlerocket_settings
 from servicescale.nodes.providers.ec2.instance_types import DEFAULT_EVICTION_HARD
 from servicescale.nodes.providers.interface import RefusedError
 
@@ -28,6 +29,8 @@ def build_user_data(spec: Ec2Class, control_plane: ControlPlane, labels: Labels,
     user_text = spec.user_data or ""
     if spec.ami_family == "Custom":
         data = user_text.encode()
+    elif spec.is_bottlerocket:
+        data = build_bottlerocket_settings(spec, control_plane, _select_kubelet_labels(labels), taints).encode()
     else:
         node_config = _build_node_config(spec, control_plane, labels, taints)
         node_config_text = yaml.safe_dump(node_config, width=_MAX_USER_DATA_BYTES)
@@ -59,12 +62,16 @@ def _build_node_config(spec: Ec2Class, control_plane: ControlPlane, labels: Labe
     return {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": settings}
 
 
+def _select_kubelet_labels(labels: Labels) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in sorted(labels.items())
+        if _SAFE_LABEL.fullmatch(f"{key}={value}") and not _RESTRICTED_LABEL_DOMAIN.match(key)
+    }
+
+
 def _build_kubelet_flags(labels: Labels) -> list[str]:
-    pairs = []
-    for key, value in sorted(labels.items()):
-        pair = f"{key}={value}"
-        if _SAFE_LABEL.fullmatch(pair) and not _RESTRICTED_LABEL_DOMAIN.match(key):
-            pairs.append(pair)
+    pairs = [f"{key}={value}" for key, value in _select_kubelet_labels(labels).items()]
     if not pairs:
         return []
     return [f"--node-labels={','.join(pairs)}"]
