@@ -80,6 +80,18 @@ def test_a_window_keeps_its_base_through_a_wipe_and_a_restart_and_closes_without
     assert get_replicas(env) == 40
 
 
+def test_a_floor_that_is_wiped_during_a_restart_returns_with_its_base(env):
+    put_schedule(env, window(0, 9, minPercent=200))
+    process = env.start(schedule=build_controllers)
+    env.wait_until(lambda: get_replicas(env) == 20)
+    process.kill()
+    edit_intents(env, {"schedule-night": None, "deployment": {"replicas": 4}})
+    env.advance(2)
+    process.start()
+    env.advance(10)
+    assert list_counts(env) == [10, 20]
+
+
 def test_a_late_controller_applies_the_rest_of_a_window_and_none_that_has_closed(env):
     put_schedule(env, window(0, 1, minReplicas=50), window(1, 3, minPercent=150))
     advance_to(env, 2)

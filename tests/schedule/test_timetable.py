@@ -94,8 +94,14 @@ def walk_minutes(start, end, zone, first, count):
     return states
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
-@pytest.mark.parametrize(("zone", "day"), CHANGES)
+def list_oracle_cases():
+    for zone, day in CHANGES:
+        for seed in range(12):
+            is_quick = seed == 0 and zone == "Europe/Amsterdam"
+            yield pytest.param(zone, day, seed, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("zone", "day", "seed"), list(list_oracle_cases()))
 def test_windows_agree_with_a_clock_that_is_watched_minute_by_minute(zone, day, seed):
     rng = random.Random(f"{zone}{day}{seed}")
     start, end = Line(rng), Line(rng)

@@ -152,7 +152,8 @@ class IntentBuilder:
             is_status_current = scale.is_observed and not scale.spec.suspend
             if is_forbidden and is_status_current and scale.status.desired_replicas is not None:
                 return scale.status.desired_replicas
-            raise UserError(f"cannot read the count to freeze: {error}; give it with --replicas") from None
+            advice = "give it with --replicas, for this service alone"
+            raise UserError(f"cannot read the count to freeze: {error}; {advice}") from None
 
     async def _find_resource(self, kind: WorkloadKind) -> Resource:
         async with self._discovery_lock:

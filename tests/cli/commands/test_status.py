@@ -161,6 +161,10 @@ def test_a_cluster_that_cannot_be_asked_has_an_error_and_no_result(cli, env, cod
     east, west = json.loads(result.stdout)["clusters"]
     assert (result.returncode, east["result"]["state"], west["result"]) == (1, "OK", None)
     assert west["error"] and "error: [west] " in result.stderr
+    page = cli("status", "--context=east", "--context=west").stdout
+    assert [line for line in page.splitlines() if "west" in line] == [
+        "[west] Unknown: this cluster could not be asked."
+    ]
 
 
 def test_what_is_unreadable_or_unread_is_never_ok(cli, env):

@@ -30,6 +30,12 @@ def status(
     from servicescale.operations.status.summary import summarize
 
     listed_namespace = "" if all_namespaces else namespace or ""
+    shown_contexts = set[str]()
+
+    def show_missing_cluster() -> None:
+        """The page gets pasted into hand-over notes without its stderr, and must not leave a cluster out."""
+        if not output and terminal.context_prefix.get() not in shown_contexts:
+            terminal.show("Unknown: this cluster could not be asked.")
 
     async def show_cluster(api: "Api") -> None:
         summary = summarize(await read_cluster_objects(api, listed_namespace), times.now())
@@ -37,10 +43,11 @@ def status(
             clusters.emit(summary.dump(), output)
         else:
             _show_summary(summary)
+            shown_contexts.add(terminal.context_prefix.get())
         if errors := [error for section in summary.sections for error in section.errors]:
             raise UserError(f"the status is incomplete: {errors[0]}")
 
-    clusters.run_on_clusters(kubeconfig, context, show_cluster, output)
+    clusters.run_on_clusters(kubeconfig, context, show_cluster, output, on_error=show_missing_cluster)
 
 
 def _show_summary(summary: "ClusterSummary") -> None:

@@ -81,10 +81,12 @@ def run_on_clusters(
     output: terminal.OutputFormat | None,
     *,
     dry_run: bool = False,
+    on_error: Callable[[], None] | None = None,
 ) -> None:
     """With several contexts, each line and table names its context, and `-o` prints one document once all have ended.
 
     A glob counts as several whatever it matches, so that the form of the output does not depend on the kubeconfig.
+    `on_error` is called for each of several clusters that fails, and what it prints names that cluster.
     """
     values = list(dict.fromkeys(contexts or ()))
     if len(values) < 2 and not any(map(is_glob, values)):
@@ -98,6 +100,8 @@ def run_on_clusters(
             await connect_and_run(kubeconfig, context, work, dry_run=dry_run)
         except UserError as error:
             run.errors[context] = error
+            if on_error:
+                on_error()
             terminal.fail(error)
         run.finished.add(context)
 
