@@ -569,6 +569,13 @@ spec:
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
                     x-kubernetes-map-type: atomic
+                  adoptIntoNodePool:
+                    description: A NodePool of this class. It takes over the Machines that no NodeClaim ordered, as far as
+                      they are above their group's minimum size, and removes them as it does its own nodes. If absent, such
+                      Machines are never removed.
+                    type: string
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 required:
                 - clusterName
                 - namespace

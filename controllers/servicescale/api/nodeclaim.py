@@ -20,6 +20,8 @@ INITIALIZED = "Initialized"
 WAVE = f"{GROUP}/wave"
 # An annotation of the claim: when its spot interruption was first seen. It makes a repeated notice count once.
 INTERRUPTED_AT = f"{GROUP}/interrupted-at"
+# An annotation of the claim: the provider ID of an existing instance, which it takes over instead of launching one.
+ADOPTS = f"{GROUP}/adopts"
 
 # Pods: ordinary pending pods. Batch: pods that a batch pool's delay applies to. Replacement: another node's pods.
 Purpose = Literal["Pods", "Batch", "Replacement", "Failover", "Static"]
@@ -111,6 +113,10 @@ class NodeClaim(Model):
     @property
     def is_deleting(self) -> bool:
         return self.metadata.deletion_timestamp is not None
+
+    @property
+    def is_adopted(self) -> bool:
+        return ADOPTS in self.metadata.annotations
 
     @property
     def is_initialized(self) -> bool:

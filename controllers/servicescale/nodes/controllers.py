@@ -5,6 +5,7 @@ from typing import Any
 
 from nodepack import InstanceType
 from servicescale.nodes.disruption.controllers import build_disruption
+from servicescale.nodes.nodeclaim.adoption import AdoptionController
 from servicescale.nodes.nodeclaim.controller import NodeClaimController
 from servicescale.nodes.nodeclaim.garbage_collection import GarbageCollectionController
 from servicescale.nodes.nodeclaim.interruption import InterruptionController
@@ -52,5 +53,6 @@ def build_with_providers(context: Context, providers: Mapping[str, Provider]) ->
             UncordonController(context, client, reservations, provisioner.batcher),
             GarbageCollectionController(context, client),
             InterruptionController(context, client),
+            AdoptionController(context, client),
         ]
     return controllers

@@ -6,10 +6,11 @@ import pytest
 
 from e2e.harness import cluster_api
 from e2e.harness.cluster_api import GROUPS, HINT, FakeClusterApi
+from e2e.harness.namespace import condition
 from e2e.harness.nodes import INSTANCE_TYPE, OWNER, label
 from e2e.harness.waiting import eventually
 from servicescale.api.keys import Key
-from servicescale.runtime.resources import NODE_CLASSES
+from servicescale.runtime.resources import NODE_CLASSES, NODES
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.processes]
 
@@ -38,6 +39,8 @@ def test_groups_grow_follow_a_rollout_and_shrink_back(capi, node_env):
     found = node_env.cluster.get(NODE_CLASSES, key)["status"]["found"]["groups"]
     assert [each["name"] for each in found if "problem" in each] == ["tainted"]
     assert "gpu:NoSchedule, which NodePool" in found[2]["problem"]
+    usable = condition(node_env.cluster.get(NODE_CLASSES, key), "GroupsUsable")
+    assert (usable["status"], usable["message"]) == ("False", f"MachineDeployment tainted: {found[2]['problem']}")
 
     node_env.deployment("web", 2, cpu="3")
     node_env.wait_running("web", 2)
@@ -65,3 +68,26 @@ def test_groups_grow_follow_a_rollout_and_shrink_back(capi, node_env):
     assert capi.replicas() == {"small": 1, "large": 0, "tainted": 0} and len(capi.machines()) == 1
     assert not node_env.nodes()
     assert "servicescale.io/ledger" not in capi.cluster.get(GROUPS, capi.key("small"))["metadata"]["annotations"]
+
+
+def test_machines_that_were_there_before_are_removed_down_to_the_minimum_unless_protected(capi, node_env):
+    cluster = node_env.cluster
+    capi.group("small", replicas=4, min_size=1)
+    # This stops only rollouts.
+    capi.patch(GROUPS, "small", {"spec": {"paused": True}})
+    machines = capi.names()
+    nodes = [Key("", f"{capi.namespace}-{name}") for name in machines]
+    protection = {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}
+    for node in nodes[:2]:
+        cluster.merge_patch(NODES, node, {"metadata": {"annotations": protection}})
+    eventually(lambda: all(condition(cluster.get(NODES, node), "Ready")["status"] == "True" for node in nodes))
+    node_env.class_with({"clusterAPI": capi.settings})
+    node_env.pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]})
+    node_env.class_with({"clusterAPI": capi.settings | {"adoptIntoNodePool": node_env.name()}})
+
+    node_env.wait_claims(3, "Initialized")
+    assert capi.replicas() == {"small": 4}
+    assert {label(node, "servicescale.io/node-group") for node in node_env.nodes()} == {"small"}
+    node_env.wait_claims(1)
+    assert capi.replicas() == {"small": 2} and capi.names() == machines[:2]
+    assert not any(cluster.get(NODES, node)["spec"].get("unschedulable") for node in nodes[:2])

@@ -20,3 +20,6 @@ class ClusterApiClass(Model):
     namespace: Annotated[_Name, forbid_changes("namespace")]
     """Its namespace in the management cluster."""
     selector: Selector = field(default_factory=Selector)
+    adopt_into_node_pool: _Name | None = None
+    """A NodePool of this class. It takes over the Machines that no NodeClaim ordered, as far as they are above their
+    group's minimum size, and removes them as it does its own nodes. If absent, such Machines are never removed."""

@@ -5,5 +5,6 @@ Node gets the claim's labels and taints, and a cordon) and initialization. A ste
 and backs its pool off. Every removal of a node deletes its claim, and so ends in `termination`.
 
 Two more controllers delete claims: `interruption` on a provider's notice, and `garbage_collection` when the instance
-has gone. The latter also terminates instances that have no claim. `reasons` lists what they all report.
+has gone. The latter also terminates instances that have no claim. `adoption` creates claims for nodes that exist
+already. `reasons` lists what they all report.
 """

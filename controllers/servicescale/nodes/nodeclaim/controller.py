@@ -164,6 +164,9 @@ class NodeClaimController(Controller[Key]):
 
     async def _enforce_timeout(self, claim: NodeClaim, step: _PendingStep) -> Requeue | None:
         """Return when to check again, or delete the claim and return None."""
+        # An adopted node already runs pods, so only disruption, within its budgets, may remove the node.
+        if claim.is_adopted:
+            return Requeue(_MAX_POLL_SECONDS)
         now = self.clock.now()
         timeout = parse_duration(step.timeout)
         deadline = (step.started or now) + timeout

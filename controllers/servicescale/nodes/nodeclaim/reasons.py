@@ -14,6 +14,7 @@ class LifecycleReason(StrEnum):
     REGISTERED = "Registered"
     INITIALIZED = "Initialized"
     READY = "Ready"
+    NOT_ADOPTED = "NotAdopted"
     NODE_DELETED = "NodeDeleted"
     TERMINATING = "Terminating"
     NODE_CLASS_MISSING = "NodeClassMissing"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nodepack.requirements import INSTANCE_TYPE, ZONE
 from servicescale.api.conditions import ConditionUpdate
 from servicescale.api.keys import Json, Key
-from servicescale.api.nodeclaim import REGISTERED, WAVE, NodeClaim
+from servicescale.api.nodeclaim import ADOPTS, REGISTERED, WAVE, NodeClaim
 from servicescale.api.nodeclass import NodeClass, NodeClassStatus
 from servicescale.api.nodetemplate import OPENING, TERMINATION, UNREGISTERED
 from servicescale.catalog.labels import ARCH, OS
@@ -13,6 +13,7 @@ from servicescale.catalog.observed import add_observation
 from servicescale.catalog.published import decode_catalog
 from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
+from servicescale.nodes.providers.interface import list_predicted_labels
 from servicescale.nodes.shared.client import NodeClient
 
 _REGISTERED_LABEL = "karpenter.sh/registered"
@@ -20,13 +21,16 @@ _REGISTERED_LABEL = "karpenter.sh/registered"
 _UNREGISTERED_TAINTS = (UNREGISTERED, "karpenter.sh/unregistered")
 # The Node's own values win for these labels. The claim of a node group may only have guessed them.
 _KUBELET_LABELS = (ARCH, OS, ZONE)
-_CLAIM_ONLY_ANNOTATIONS = (WAVE, "kubectl.kubernetes.io/last-applied-configuration")
+_CLAIM_ONLY_ANNOTATIONS = (ADOPTS, WAVE, "kubectl.kubernetes.io/last-applied-configuration")
 
 
 async def register(client: NodeClient, claim: NodeClaim, node: StateNode) -> None:
     """Sync the claim to its Node and cordon the Node, which the uncordon controller opens once it is ready."""
     is_synced = _REGISTERED_LABEL in node.labels and TERMINATION in node.finalizers
-    if not is_synced:
+    if not is_synced and claim.is_adopted:
+        # The node is in service, so it gets no cordon and no taint.
+        await client.patch_node(node, _build_metadata(claim, node))
+    elif not is_synced:
         metadata = _build_metadata(claim, node)
         await client.patch_node(node, metadata, taints=_merge_taints(claim, node), unschedulable=True)
     await observe_allocatable(client, claim, node)
@@ -60,18 +64,21 @@ def _is_like_new_nodes(client: NodeClient, node_class: NodeClass, claim: NodeCla
 
 
 def _build_metadata(claim: NodeClaim, node: StateNode) -> Json:
-    kubelet_labels = {key: node.labels[key] for key in _KUBELET_LABELS if key in node.labels}
+    predicted = list_predicted_labels(claim)
+    claim_labels = {key: value for key, value in claim.metadata.labels.items() if key not in predicted}
+    kept_keys = claim_labels if claim.is_adopted else _KUBELET_LABELS
+    kubelet_labels = {key: node.labels[key] for key in kept_keys if key in node.labels}
     annotations = {
         key: value for key, value in claim.metadata.annotations.items() if key not in _CLAIM_ONLY_ANNOTATIONS
     }
     # The annotation marks the cordon as ours. A cordon that is already there is someone else's to lift.
-    if not node.cordoned:
+    if not (node.cordoned or claim.is_adopted):
         annotations[OPENING] = "true"
     finalizers = list(node.finalizers)
     if TERMINATION not in finalizers:
         finalizers.append(TERMINATION)
     return {
-        "labels": {**claim.metadata.labels, **kubelet_labels, _REGISTERED_LABEL: "true"},
+        "labels": {**claim_labels, **kubelet_labels, _REGISTERED_LABEL: "true"},
         "annotations": annotations,
         "finalizers": finalizers,
     }

@@ -17,6 +17,15 @@ from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodeclass.sandbox import NoticeKind, OfferingPattern
 
+# A key of `Instance.details`: the labels, joined by commas, that the node is only expected to get from elsewhere.
+# Plans count on them, but registration does not set them.
+PREDICTED_LABELS = "predictedLabels"
+
+
+def list_predicted_labels(claim: NodeClaim) -> list[str]:
+    joined = (claim.status.details or {}).get(PREDICTED_LABELS)
+    return joined.split(",") if joined else []
+
 
 class ProviderError(Exception):
     """A call failed, and may work later. After a failed launch there may be an instance all the same."""
@@ -95,6 +104,16 @@ class Instance:
 
 
 @dataclass(frozen=True, slots=True)
+class UnclaimedInstances:
+    """The instances of one node group that no claim ordered."""
+
+    instance_type: str
+    provider_ids: Sequence[str]
+    max_adoptions: int
+    """How many may get a claim. The others make up the group's minimum size."""
+
+
+@dataclass(frozen=True, slots=True)
 class InterruptionEvent:
     """A cloud's warning that an instance will be reclaimed, has stopped or is unhealthy."""
 
@@ -153,6 +172,10 @@ class Provider(ABC):
     @abstractmethod
     def notices(self, node_class: NodeClass) -> AsyncIterator[InterruptionEvent]:
         """Yield events until cancelled. Called again when the class's spec changes, and after an error."""
+
+    async def list_unclaimed(self, node_class: NodeClass) -> Sequence[UnclaimedInstances]:
+        """Return the instances that `launch` would hand to a claim that names them in its annotation `ADOPTS`."""
+        return ()
 
     async def run(self) -> None:  # noqa: B027
         """Do any background work until cancelled. Called only while this process leads, and not with `--observe`."""

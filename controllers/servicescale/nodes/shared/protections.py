@@ -7,9 +7,9 @@ from servicescale.cluster.well_known import SCALE_DOWN_DISABLED
 from servicescale.eviction.protections import has_do_not_disrupt
 
 
-def find_protecting_annotation(node: StateNode | None, claim: NodeClaim) -> str | None:
+def find_protecting_annotation(node: StateNode | None, claim: NodeClaim | None) -> str | None:
     """Return the annotation, of the Node or else of its claim, that protects the node."""
-    for annotations in (node.annotations if node else {}, claim.metadata.annotations):
+    for annotations in (node.annotations if node else {}, claim.metadata.annotations if claim else {}):
         if has_do_not_disrupt(annotations):
             return DO_NOT_DISRUPT
         if annotations.get(SCALE_DOWN_DISABLED) == "true":

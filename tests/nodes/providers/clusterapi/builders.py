@@ -17,6 +17,16 @@ def build_group(replicas=0, claims="", others="", min_size=0, annotations=None, 
     return MachineDeployment({"metadata": metadata, "spec": {"replicas": replicas, **spec}})
 
 
+def build_node(name="node", labels=None, taints=(), ready=True, **status):
+    metadata = {"name": name, "uid": name, "resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    conditions = [{"type": "Ready", "status": str(ready)}]
+    return {
+        "metadata": metadata | {"labels": labels or {}},
+        "spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in taints]},
+        "status": {"capacity": {"cpu": "4", "memory": "16Gi"}, "conditions": conditions} | status,
+    }
+
+
 def build_machines(text):
     """Each word is a Machine's name, then colon-separated flags: a claim's capital, marked, deleting, new, old."""
 
@@ -26,6 +36,8 @@ def build_machines(text):
         metadata = {"name": name, "creationTimestamp": "2026-01-01T00:00:00Z", "labels": labels}
         metadata |= {"annotations": {machine_deployments.DELETE_MACHINE: ""}} if "marked" in flags else {}
         metadata |= {"deletionTimestamp": "2026-01-01T00:00:00Z"} if "deleting" in flags else {}
-        return Machine({"metadata": metadata, "status": {} if "new" in flags else {"nodeRef": {"name": name}}})
+        if "new" in flags:
+            return Machine({"metadata": metadata, "spec": {}})
+        return Machine({"metadata": metadata, "spec": {"providerID": name}, "status": {"nodeRef": {"name": name}}})
 
     return [machine(*each.split(":")) for each in text.split()]

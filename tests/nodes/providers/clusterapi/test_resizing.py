@@ -22,7 +22,9 @@ from tests.nodes.providers.clusterapi.builders import build_group, build_machine
         (build_group(2, "A B"), "a:A", "WAIT", None),
         (build_group(1, "A"), "a:A b", "WAIT", None),
         (build_group(2, "A"), "a:A:old b", "WAIT", None),
-        (build_group(1, "A", paused=True), "a:A", "WAIT", None),
+        (build_group(1, "A", annotations={"cluster.x-k8s.io/paused": ""}), "a:A", "WAIT", None),
+        # This pauses only rollouts.
+        (build_group(1, "A", paused=True), "a:A", "SCALE_DOWN", "a"),
         (build_group(1, "A", min_size=1), "a:A", "REMOVE_FROM_LEDGER", None),
         # The count has been lowered, and is never lowered again.
         (build_group(1), "a:A:marked b", "WAIT", None),

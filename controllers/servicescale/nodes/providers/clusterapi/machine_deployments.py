@@ -19,6 +19,9 @@ CAPI = "cluster.x-k8s.io"
 CLUSTER_NAME = f"{CAPI}/cluster-name"
 DEPLOYMENT_NAME = f"{CAPI}/deployment-name"
 DELETE_MACHINE = f"{CAPI}/delete-machine"
+PAUSED = f"{CAPI}/paused"
+# A label on a MachineDeployment under a ClusterClass, with its name in the Cluster's `spec.topology`.
+TOPOLOGY_NAME = f"topology.{CAPI}/deployment-name"
 MIN_SIZE = f"{CAPI}/cluster-api-autoscaler-node-group-min-size"
 MAX_SIZE = f"{CAPI}/cluster-api-autoscaler-node-group-max-size"
 
@@ -64,6 +67,8 @@ class MachineReceipt(Model):
     image: str = ""
     template: str = ""
     """The MachineDeployment's fingerprint."""
+    adopted: bool | None = None
+    """The Machine was there before its claim."""
 
 
 class GroupSizeLimits(NamedTuple):
@@ -96,8 +101,9 @@ class ClusterApiObject:
         return "deletionTimestamp" in self.raw["metadata"]
 
     @property
-    def is_paused(self) -> bool:
-        return bool(self.raw.get("spec", {}).get("paused")) or f"{CAPI}/paused" in self.annotations
+    def has_paused_spec(self) -> bool:
+        """On a Cluster, this stops every controller. On a MachineDeployment it stops rollouts, and not scaling."""
+        return bool(self.raw.get("spec", {}).get("paused"))
 
     @property
     def preconditions(self) -> Json:
@@ -105,8 +111,19 @@ class ClusterApiObject:
         return {field: self.raw["metadata"][field] for field in ("uid", "resourceVersion")}
 
 
+@dataclass(frozen=True, slots=True)
 class MachineDeployment(ClusterApiObject):
-    __slots__ = ()
+    has_topology_replicas: bool = False
+    """The Cluster's `spec.topology` gives a count, to which Cluster API reverts any other."""
+
+    @property
+    def scaling_blocker(self) -> str | None:
+        if PAUSED in self.annotations:
+            return f"it is paused by the annotation {PAUSED}"
+        if self.has_topology_replicas:
+            entry = f"{self.labels[TOPOLOGY_NAME]} in the Cluster's spec.topology.workers.machineDeployments"
+            return f"Cluster API would revert its count; remove replicas from the entry {entry}"
+        return None
 
     @property
     def replicas(self) -> int:
@@ -151,7 +168,7 @@ class MachineDeployment(ClusterApiObject):
     @property
     def can_grow(self) -> bool:
         limits = self.size_limits
-        if limits is None or self.is_paused or self.is_deleting:
+        if limits is None or self.scaling_blocker or self.is_deleting:
             return False
         return self.replicas < limits.max_size
 

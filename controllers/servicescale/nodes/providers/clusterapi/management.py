@@ -4,19 +4,26 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote
 
+import orjson
+
+from nodepack import InstanceType
 from servicescale.api.keys import Json, Key
 from servicescale.api.nodeclass.clusterapi import ClusterApiClass
 from servicescale.nodes.providers.clusterapi.machine_deployments import (
     CAPI,
     CLUSTER_NAME,
     DEPLOYMENT_NAME,
+    PAUSED,
+    RECEIPT,
     TOKEN,
+    TOPOLOGY_NAME,
     ClusterApiObject,
     Machine,
     MachineDeployment,
+    MachineReceipt,
     ReplicaLedger,
 )
-from servicescale.nodes.providers.interface import ProviderError, RefusedError
+from servicescale.nodes.providers.interface import Launch, ProviderError, RefusedError
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import Resource
@@ -27,6 +34,7 @@ class ManagementClient:
     api: Api
     api_version: str
     spec: ClusterApiClass
+    cluster: ClusterApiObject
 
     @classmethod
     async def open(cls, api: Api, spec: ClusterApiClass) -> Self:
@@ -39,12 +47,13 @@ class ManagementClient:
             advice = "name the management cluster with --cluster-api-kubeconfig"
             raise RefusedError("ClusterAPIMissing", f"{api.credentials.server} does not serve {CAPI}; {advice}")
         key = Key(spec.namespace, spec.cluster_name)
-        cluster = await api.find(Resource(api_version, "Cluster", "clusters"), key)
-        if not cluster:
+        raw = await api.find(Resource(api_version, "Cluster", "clusters"), key)
+        if not raw:
             raise RefusedError("ClusterNotFound", f"{api.credentials.server} has no Cluster {key}")
-        if ClusterApiObject(cluster).is_paused:
+        cluster = ClusterApiObject(raw)
+        if cluster.has_paused_spec or PAUSED in cluster.annotations:
             raise ProviderError("ClusterPaused", f"Cluster {key} is paused")
-        return cls(api, api_version, spec)
+        return cls(api, api_version, spec, cluster)
 
     @property
     def _group_resource(self) -> Resource:
@@ -56,7 +65,9 @@ class ManagementClient:
 
     async def list_groups(self) -> list[MachineDeployment]:
         listed = await self.api.list_all(self._group_resource, self.spec.namespace)
-        return [MachineDeployment(raw) for raw in listed if raw["spec"].get("clusterName") == self.spec.cluster_name]
+        members = [raw for raw in listed if raw["spec"].get("clusterName") == self.spec.cluster_name]
+        counted = find_counted_topology_names(self.cluster.raw)
+        return [MachineDeployment(raw, ClusterApiObject(raw).labels.get(TOPOLOGY_NAME) in counted) for raw in members]
 
     async def list_machines(self, *label_requirements: str) -> list[Machine]:
         selector = ",".join([f"{CLUSTER_NAME}={self.spec.cluster_name}", *label_requirements])
@@ -99,9 +110,38 @@ class ManagementClient:
         patch = {"metadata": {**machine.preconditions, **metadata}}
         return Machine(await self.api.merge_patch(self._machine_resource, machine.key, patch))
 
+    async def label_machine(
+        self,
+        machine: Machine,
+        group: MachineDeployment,
+        launch: Launch,
+        instance_type: InstanceType,
+        *,
+        is_adopted: bool = False,
+    ) -> Machine:
+        """Assign a Machine to the launch's claim."""
+        offering = instance_type.offerings[0]
+        receipt = MachineReceipt(
+            node_class=launch.node_class.metadata.uid,
+            zone=offering.zone,
+            capacity_type=offering.capacity_type,
+            image=group.image,
+            template=group.fingerprint,
+            adopted=is_adopted or None,
+        )
+        metadata = {"labels": {TOKEN: launch.token}, "annotations": {RECEIPT: orjson.dumps(receipt.dump()).decode()}}
+        return await self.patch_machine_metadata(machine, metadata)
+
     async def delete_machine(self, machine: Machine) -> None:
         options = {"preconditions": {"uid": machine.raw["metadata"]["uid"]}}
         await self.api.delete(self._machine_resource, machine.key, options)
+
+
+def find_counted_topology_names(cluster: Json) -> set[str]:
+    """Return the groups for which a Cluster under a ClusterClass sets `replicas`, even to zero."""
+    topology = (cluster.get("spec") or {}).get("topology") or {}
+    entries = (topology.get("workers") or {}).get("machineDeployments") or ()
+    return {entry["name"] for entry in entries if entry.get("replicas") is not None}
 
 
 async def _fetch_preferred_version(api: Api, api_group: str) -> str | None:

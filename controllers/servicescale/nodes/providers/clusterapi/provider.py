@@ -5,28 +5,29 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
-import orjson
-
 from nodepack.requirements import INSTANCE_TYPE
 from servicescale.api import times
 from servicescale.api.errors import UserError
-from servicescale.api.nodeclaim import NodeClaim
+from servicescale.api.nodeclaim import ADOPTS, NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodeclass.sandbox import OfferingPattern
-from servicescale.nodes.providers.clusterapi import resizing
-from servicescale.nodes.providers.clusterapi.discovery import discover_groups, parse_discovered_groups
+from servicescale.nodes.providers.clusterapi import adoption, resizing
+from servicescale.nodes.providers.clusterapi.discovery import (
+    discover_groups,
+    list_selected_groups,
+    parse_discovered_groups,
+)
 from servicescale.nodes.providers.clusterapi.machine_deployments import (
     DELETE_MACHINE,
-    RECEIPT,
     TOKEN,
     Machine,
     MachineDeployment,
-    MachineReceipt,
 )
 from servicescale.nodes.providers.clusterapi.management import ManagementClient
 from servicescale.nodes.providers.clusterapi.replacement import SUCCEEDS, ensure_successor_claim
 from servicescale.nodes.providers.clusterapi.resizing import MachineRemovalAction, MachineRemovalStep
 from servicescale.nodes.providers.interface import (
+    PREDICTED_LABELS,
     Instance,
     InterruptionEvent,
     Launch,
@@ -35,11 +36,13 @@ from servicescale.nodes.providers.interface import (
     ProviderError,
     RefusedError,
     Resolved,
+    UnclaimedInstances,
 )
 from servicescale.runtime.client import Api
 from servicescale.runtime.clock import SYSTEM_CLOCK, Clock
 from servicescale.runtime.credentials import Credentials
 from servicescale.runtime.errors import ApiError
+from servicescale.runtime.resources import NODE_CLAIMS
 
 _POLL_SECONDS = 5
 
@@ -67,6 +70,8 @@ class ClusterApiProvider(Provider):
             return await discover_groups(self._api, management, node_class)
 
     async def launch(self, launch: Launch) -> Instance | None:
+        if launch.claim.is_adopted:
+            return await self._adopt(launch)
         machine = None
         with suppress(_WriteConflictError):
             async with self._open_management(launch.node_class) as management:
@@ -80,7 +85,33 @@ class ClusterApiProvider(Provider):
             raise ProviderError("MachineFailed", f"Machine {machine.name}: {machine.failure_message}")
         if not machine.provider_id:
             return None
-        return replace(_build_instance(machine), out_of_stock=self._shortages.pop(launch.token, ()))
+        return replace(_build_instance(machine, launch.node_class), out_of_stock=self._shortages.pop(launch.token, ()))
+
+    async def _adopt(self, launch: Launch) -> Instance | None:
+        metadata = launch.claim.metadata
+        try:
+            async with self._open_management(launch.node_class) as management, self._resize_lock:
+                machine = await adoption.adopt_machine(management, launch, metadata.annotations[ADOPTS])
+        except _WriteConflictError:
+            return None
+        except RefusedError as error:
+            # A refusal would back the pool off, though no launch has failed.
+            raise ProviderError(error.reason, str(error)) from error
+        if machine is None:
+            await self._api.delete(NODE_CLAIMS, metadata.key, {"preconditions": {"uid": metadata.uid}})
+            return None
+        return _build_instance(machine, launch.node_class)
+
+    async def list_unclaimed(self, node_class: NodeClass) -> Sequence[UnclaimedInstances]:
+        async with self._open_management(node_class) as management:
+            groups = await list_selected_groups(management)
+            machines = await management.list_machines()
+        unclaimed = []
+        for group in groups:
+            members = [machine for machine in machines if machine.group_name == group.name]
+            if provider_ids := [machine.provider_id for machine in adoption.list_adoptable(group, members)]:
+                unclaimed.append(UnclaimedInstances(group.name, provider_ids, adoption.count_adoptable(group)))
+        return unclaimed
 
     async def _advance_launch(self, management: ManagementClient, launch: Launch) -> Machine | None:
         """Take one step: give the claim a replica, or assign a new Machine to a claim that has a replica."""
@@ -115,7 +146,9 @@ class ClusterApiProvider(Provider):
 
     async def instances(self, node_class: NodeClass) -> Sequence[Instance]:
         machines = await self._list_launched_machines(node_class)
-        return [_build_instance(machine) for machine in machines if not machine.is_deleting]
+        # Garbage collection does not drain, so it must never see a Machine that we did not launch.
+        launched = [machine for machine in machines if not (machine.is_deleting or machine.receipt.adopted)]
+        return [_build_instance(machine) for machine in launched]
 
     async def is_gone(self, node_class: NodeClass, provider_id: str) -> bool:
         # Unlike a cloud's list, this list is consistent, so it can be trusted once the Cluster is known to be here.
@@ -128,6 +161,8 @@ class ClusterApiProvider(Provider):
         may_create_successor = provider_id is not None and node_class.metadata.deletion_timestamp is None
         try:
             async with self._open_management(node_class) as management, self._resize_lock:
+                if provider_id is None and await _cancel_adoption(management, token):
+                    return True
                 return await self._advance_removal(management, token, may_create_successor)
         except _WriteConflictError:
             return False
@@ -175,7 +210,8 @@ class ClusterApiProvider(Provider):
         group_name = claim.metadata.labels.get(INSTANCE_TYPE, "")
         group = parse_discovered_groups(node_class).get(group_name)
         launched_template = (claim.status.details or {}).get("template")
-        if group and launched_template and launched_template != group.template:
+        # While its rollout is paused, a group would replace a Machine with one of the old template.
+        if group and not group.rollout_paused and launched_template and launched_template != group.template:
             return "TemplateDrifted"
         return None
 
@@ -220,8 +256,22 @@ def _find_group_with_claim(groups: Sequence[MachineDeployment], token: str) -> M
     return next((group for group in groups if token in group.ledger.claims), None)
 
 
-def _build_instance(machine: Machine) -> Instance:
+async def _cancel_adoption(management: ManagementClient, token: str) -> bool:
+    """Release the claim's Machine if it was adopted. A claim that never recorded its instance has drained nothing."""
+    machine = await management.find_machine(token)
+    if machine is None or not machine.receipt.adopted:
+        return False
+    await adoption.release_machine(management, machine, _find_group_with_claim(await management.list_groups(), token))
+    return True
+
+
+def _build_instance(machine: Machine, node_class: NodeClass | None = None) -> Instance:
+    """With `node_class`, the instance also says which of its labels are only predicted."""
     receipt = machine.receipt
+    details = {"machine": machine.name, "template": receipt.template}
+    group = parse_discovered_groups(node_class).get(machine.group_name) if node_class else None
+    if group and group.sampled_labels:
+        details[PREDICTED_LABELS] = ",".join(group.sampled_labels)
     return Instance(
         provider_id=machine.provider_id,
         token=machine.token,
@@ -230,7 +280,7 @@ def _build_instance(machine: Machine) -> Instance:
         capacity_type=receipt.capacity_type,
         launched=machine.created,
         image=receipt.image,
-        details={"machine": machine.name, "template": receipt.template},
+        details=details,
     )
 
 
@@ -244,13 +294,4 @@ async def _assign_machine(management: ManagementClient, group: MachineDeployment
     instance_type = launch.instance_types.get(group.name)
     if not candidates or instance_type is None:
         return None
-    offering = instance_type.offerings[0]
-    receipt = MachineReceipt(
-        node_class=launch.node_class.metadata.uid,
-        zone=offering.zone,
-        capacity_type=offering.capacity_type,
-        image=group.image,
-        template=group.fingerprint,
-    )
-    metadata = {"labels": {TOKEN: launch.token}, "annotations": {RECEIPT: orjson.dumps(receipt.dump()).decode()}}
-    return await management.patch_machine_metadata(candidates[0], metadata)
+    return await management.label_machine(candidates[0], group, launch, instance_type)

@@ -46,6 +46,13 @@ def find_unassigned_machines(group: MachineDeployment, machines: Sequence[Machin
     return sorted(unassigned, key=lambda machine: (machine.created, machine.name))
 
 
+def is_settled(group: MachineDeployment, machines: Sequence[Machine]) -> bool:
+    """Whether the group has as many Machines as replicas, all in one MachineSet, and one for each claim."""
+    if _is_rolling_out(machines) or _find_claims_without_machine(group.ledger, machines):
+        return False
+    return len(_drop_deleting(machines)) == group.replicas
+
+
 def build_scale_up_ledger(group: MachineDeployment, machines: Sequence[Machine], token: str) -> ReplicaLedger:
     """Return the ledger to store when the count is raised for this claim."""
     ledger = group.ledger
@@ -63,8 +70,8 @@ def plan_removal(
     """Return the next step in removing a claim. `machines` are the group's, and must be read after the group."""
     if token not in group.ledger.claims:
         return _plan_removal_without_replica(group, machines, token)
-    if group.is_paused:
-        return _wait_for(f"MachineDeployment {group.name} is paused")
+    if blocker := group.scaling_blocker:
+        return _wait_for(f"MachineDeployment {group.name} cannot be scaled: {blocker}")
     min_size = group.size_limits.min_size if group.size_limits else 0
     if group.replicas <= min_size:
         return MachineRemovalStep(MachineRemovalAction.REMOVE_FROM_LEDGER)

@@ -6,25 +6,25 @@ Each of those three sources overrides the one before it, except that annotated l
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import field
 
 from nodepack import InstanceType, Offering, Taint
 from nodepack.quantity import CPU, MEMORY, PODS
 from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
 from servicescale.api.keys import Json
-from servicescale.api.model import GROUP, Model, model
+from servicescale.api.model import GROUP
 from servicescale.api.nodetemplate import Quantities
-from servicescale.catalog.labels import ARCH, OS, REGION
+from servicescale.catalog.labels import ARCH, OS
 from servicescale.catalog.types import is_extended_resource
-from servicescale.cluster.state.node import parse_quantities
+from servicescale.cluster.state.node import convert_taints, parse_quantities
 from servicescale.nodes.providers.clusterapi.machine_deployments import MAX_SIZE, MIN_SIZE, MachineDeployment
+from servicescale.nodes.providers.clusterapi.sampling import WELL_KNOWN_LABELS, NodeSample
 
 PRICE = f"{GROUP}/price-per-hour"
+# A label of each node, with its group's name. A cloud controller resets the instance type label to the cloud's own.
+NODE_GROUP = f"{GROUP}/node-group"
 # Cluster Autoscaler's annotations for scaling from zero, called hints here.
 _HINT_PREFIX = "capacity.cluster-autoscaler.kubernetes.io/"
 _RESOURCES_BY_HINT = {"cpu": CPU, "memory": MEMORY, "ephemeral-disk": "ephemeral-storage", "maxPods": PODS}
-# The labels of one node that also hold for the group's next node.
-_SAMPLED_LABELS = (ARCH, OS, ZONE, REGION)
 _DEFAULT_ZONE = "default"
 # The kubelet's default.
 _DEFAULT_MAX_PODS = 110
@@ -35,31 +35,6 @@ _TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _PRICE_PER_CORE = 0.033
 _PRICE_PER_GIB = 0.0045
 _PRICE_PER_GPU = 0.7
-
-
-@model
-class NodeSample(Model):
-    """A node of the group. The sample is kept in the class's status, since the group may scale to zero."""
-
-    template: str
-    """The MachineDeployment's fingerprint when the sample was taken."""
-    capacity: Quantities
-    allocatable: Quantities
-    labels: dict[str, str] = field(default_factory=dict)
-
-
-def build_sample(group: MachineDeployment, node: Json) -> NodeSample | None:
-    status = node.get("status") or {}
-    capacity = status.get("capacity")
-    if not capacity:
-        return None
-    labels = node["metadata"].get("labels") or {}
-    return NodeSample(
-        template=group.fingerprint,
-        capacity=capacity,
-        allocatable=status.get("allocatable") or capacity,
-        labels={key: labels[key] for key in _SAMPLED_LABELS if key in labels},
-    )
 
 
 def build_instance_type(group: MachineDeployment, template_status: Json, sample: NodeSample | None) -> InstanceType:
@@ -85,13 +60,24 @@ def build_instance_type(group: MachineDeployment, template_status: Json, sample:
     zone = labels.pop(ZONE)
     capacity_type = labels.pop(CAPACITY_TYPE, "on-demand")
     labels.pop(INSTANCE_TYPE, None)
+    labels[NODE_GROUP] = group.name
     offering = Offering(zone, capacity_type, _compute_price(group, capacity), group.can_grow)
     return InstanceType(group.name, allocatable, (offering,), labels, capacity)
 
 
-def parse_taints(group: MachineDeployment) -> set[Taint]:
+def list_sampled_label_keys(group: MachineDeployment, sample: NodeSample | None) -> list[str]:
+    """Return the labels that only a sample predicts. They are not ours to set on a node."""
+    if sample is None:
+        return []
+    hinted = {item.partition("=")[0] for item in _split_hint(group, "labels")}
+    return sorted(sample.labels.keys() - hinted - set(WELL_KNOWN_LABELS))
+
+
+def parse_taints(group: MachineDeployment, sample: NodeSample | None = None) -> set[Taint]:
     """Return the taints that keep pods off the group's nodes."""
     taints = {Taint(raw["key"], raw.get("value", ""), raw["effect"]) for raw in group.template.get("taints", ())}
+    if sample:
+        taints.update(convert_taints(sample.taints))
     for item in _split_hint(group, "taints"):
         key_value, _, effect = item.rpartition(":")
         if effect not in _TAINT_EFFECTS:
