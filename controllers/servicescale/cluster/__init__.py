@@ -7,4 +7,5 @@ those pods a scale-down removes, `capacity` adds them up by zone and tier, and `
 annotations and taints.
 
 `manifests`, `snapshot_pods`, `snapshot_nodes` and `snapshot_references` only re-export names for users of the library.
+`snapshot` reads each sort of object through `manifest_nodes`, `manifest_pods` and `manifest_workloads`.
 """

@@ -9,6 +9,9 @@ RUNNING = "Running"
 FINISHED_PHASES = ("Succeeded", "Failed")
 
 DEFAULT_STORAGE_CLASS = "storageclass.kubernetes.io/is-default-class"
+DEFAULT_STORAGE_CLASS_ANNOTATIONS = (DEFAULT_STORAGE_CLASS, "storageclass.beta.kubernetes.io/is-default-class")
+# On a claim, this annotation wins over `spec.storageClassName`.
+STORAGE_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POD_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 

@@ -53,13 +53,13 @@ def pack_files(files: Sequence[str], catalog_file: str | None, reporter: Reporte
 
     started = time.perf_counter()
     inputs = snapshot(manifests, instance_types)
-    pools = inputs.cluster.pools or build_default_pools(instance_types)
+    pools = inputs.cluster.pools if inputs.has_node_pools else build_default_pools(instance_types)
     plan = pack(inputs.pending, replace(inputs.cluster, pools=pools), preferences=preferences)
     solve_seconds = time.perf_counter() - started
 
     if catalog_file is None:
         reporter.info(BUILTIN_CATALOG_NOTICE)
-    if not inputs.cluster.pools:
+    if not inputs.has_node_pools:
         reporter.info("No NodePool: using the built-in pools, which prefer on-demand amd64 nodes.")
     if inputs.skipped:
         counts = ", ".join(f"{count} {kind}" for kind, count in sorted(inputs.skipped.items()))

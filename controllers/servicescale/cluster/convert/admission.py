@@ -8,11 +8,18 @@ from nodepack import Resources
 from nodepack.quantity import CPU, MEMORY
 from servicescale.api.keys import Json
 from servicescale.cluster.convert.resources import is_sidecar, read_amounts
+from servicescale.cluster.well_known import STORAGE_CLASS_ANNOTATION
 from servicescale.manifests.fields import Fields
 from servicescale.workloads.pod_resources import compute_effective_resources, compute_max_resources
 
-# This annotation wins over `spec.storageClassName`.
-_STORAGE_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+
+def read_storage_class(claim: Fields) -> str | None:
+    """Return the class of a claim or claim template. None asks for the default, and an empty name for no class."""
+    annotations = claim["metadata"]["annotations"]
+    if STORAGE_CLASS_ANNOTATION in annotations:
+        return annotations.string(STORAGE_CLASS_ANNOTATION)
+    spec = claim["spec"]
+    return spec.string("storageClassName") if "storageClassName" in spec else None
 
 
 class ContainerDefaults(NamedTuple):
@@ -59,12 +66,9 @@ class ClaimRequest(NamedTuple):
     @classmethod
     def parse(cls, claim: Fields) -> Self:
         spec = claim["spec"]
-        storage_class = claim["metadata"].labels("annotations").get(_STORAGE_CLASS_ANNOTATION)
-        if storage_class is None and "storageClassName" in spec:
-            storage_class = spec.string("storageClassName")
         return cls(
             name=claim["metadata"].string("name"),
-            storage_class=storage_class,
+            storage_class=read_storage_class(claim),
             storage=read_amounts(spec["resources"], "requests").get("storage", 0),
             attributes_class=spec.string("volumeAttributesClassName"),
         )

@@ -1,12 +1,14 @@
 """Nodes and NodePools as nodepack sees them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from nodepack import NODES, InstanceType, Node, Pool, Requirement, Resources
+from nodepack import NODES, InstanceType, Node, Pool, Requirement, Resources, Taint
 from nodepack import Workload as PodGroup
-from nodepack.quantity import ATTACH_PREFIX, sum_resources
+from nodepack.quantity import ATTACH_PREFIX, PODS, sum_resources
 from nodepack.requirements import NODE_POOL
 from servicescale.api.keys import Json
+from servicescale.api.nodetemplate import DISRUPTED
 from servicescale.cluster.convert.aliases import add_stable_labels, normalize_term
 from servicescale.cluster.convert.constraints import parse_requirement, parse_taints
 from servicescale.cluster.well_known import CORDON
@@ -26,6 +28,13 @@ def convert_node(raw: Json, pods: Sequence[PodGroup] = (), attach_limits: Resour
     allocatable.update(attach_limits or {})
     labels = add_stable_labels(metadata.labels("labels"))
     return Node(metadata.string("name", None), allocatable, labels, taints, tuple(pods))
+
+
+def close_leaving_node(node: Node) -> Node:
+    """Return a node that is being deleted, which takes no new pod."""
+    # Some pods tolerate every taint, but no pod fits on a node with no pod slots.
+    taints = tuple(dict.fromkeys((*node.taints, Taint(DISRUPTED))))
+    return replace(node, allocatable={**node.allocatable, PODS: 0}, taints=taints)
 
 
 def read_attach_limits(csi_node: Json) -> dict[str, int]:

@@ -7,9 +7,10 @@ from nodepack import Labels, Requirement, Resources, Term, Toleration, Volume, m
 from nodepack.requirements import ZONE
 from servicescale.api.keys import Json
 from servicescale.catalog.labels import DEPRECATED_LABELS, REGION, normalize_label
+from servicescale.cluster.convert.admission import read_storage_class
 from servicescale.cluster.convert.aliases import normalize_term
 from servicescale.cluster.convert.constraints import parse_node_selector_terms, parse_tolerations
-from servicescale.cluster.well_known import DEFAULT_STORAGE_CLASS
+from servicescale.cluster.well_known import DEFAULT_STORAGE_CLASS_ANNOTATIONS
 from servicescale.manifests.fields import MIN_INT32, Fields
 
 REFERENCED_KINDS = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass", "PriorityClass", "RuntimeClass")
@@ -32,6 +33,8 @@ _IN_TREE_PLUGINS = (
 _CSI_DRIVERS = {plugin.provisioner: plugin.csi_driver for plugin in _IN_TREE_PLUGINS}
 _VOLUME_TOPOLOGY_LABELS = (ZONE, REGION, DEPRECATED_LABELS[ZONE], DEPRECATED_LABELS[REGION])
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+# Timestamps sort as text. An object without one has yet to be applied, and will be the newest.
+_NOT_YET_CREATED = "9999"
 
 
 class RuntimeClass(NamedTuple):
@@ -44,8 +47,9 @@ class _VolumeClaim(NamedTuple):
     volume_name: str
     """Empty until the claim is bound."""
     storage_class: str | None
-    """None for the default class."""
+    """None for the default class, and empty for a pre-made volume that has no class."""
     is_exclusive: bool
+    is_deleting: bool
 
 
 class _StorageClass(NamedTuple):
@@ -53,6 +57,7 @@ class _StorageClass(NamedTuple):
     """The volume that a new claim gets, without a name."""
     waits_for_first_consumer: bool
     has_provisioner: bool
+    created: str
 
 
 @dataclass
@@ -80,21 +85,29 @@ class References:
         name = metadata.string("name", None)
         if kind == "PersistentVolumeClaim":
             namespace = metadata.string("namespace", "default")
-            self._claims[f"{namespace}/{name}"] = _parse_claim(fields["spec"])
+            self._claims[f"{namespace}/{name}"] = _parse_claim(fields)
         elif kind == "PersistentVolume":
             self._volumes[name] = _parse_persistent_volume(name, fields)
         elif kind == "StorageClass":
             self._classes[name] = _parse_storage_class(fields)
-            if metadata["annotations"].raw.get(DEFAULT_STORAGE_CLASS) == "true":
-                self._classes[None] = self._classes[name]
-                self.default_storage_class = name
+            annotations = metadata["annotations"].raw
+            if any(annotations.get(key) == "true" for key in DEFAULT_STORAGE_CLASS_ANNOTATIONS):
+                self._add_default_storage_class(name)
         elif kind == "PriorityClass":
             self.priorities[name] = fields.integer("value", 0, MIN_INT32)
-            if fields.boolean("globalDefault"):
+            # Of several global defaults, admission takes the lowest.
+            is_lowest = "" not in self.priorities or self.priorities[name] < self.priorities[""]
+            if fields.boolean("globalDefault") and is_lowest:
                 self.priorities[""] = self.priorities[name]
                 self.default_priority_class = name
         elif kind == "RuntimeClass":
             self.runtimes[name] = _parse_runtime_class(fields)
+
+    def _add_default_storage_class(self, name: str) -> None:
+        """Of several default classes, admission takes the newest, and then the first by name."""
+        names = sorted(filter(None, (name, self.default_storage_class)))
+        self.default_storage_class = max(names, key=lambda candidate: self._classes[candidate].created)
+        self._classes[None] = self._classes[self.default_storage_class]
 
     def has_claim(self, namespace: str, name: str) -> bool:
         return f"{namespace}/{name}" in self._claims
@@ -122,33 +135,43 @@ class References:
 
     def resolve_claim_template(self, template: Fields, problems: list[str]) -> Volume:
         """Return the volume that each pod will get from a claim template."""
-        return self._resolve_claim("", _parse_claim(template["spec"]), problems)
+        return self._resolve_claim("", _parse_claim(template), problems)
 
     def _resolve_claim(self, name: str, claim: _VolumeClaim, problems: list[str]) -> Volume:
+        if claim.is_deleting:
+            problems.append(f"PersistentVolumeClaim {name} is being deleted")
         if claim.volume_name:
             if claim.volume_name not in self._volumes:
                 self.report_missing(f"PersistentVolume {claim.volume_name}", problems)
             volume = self._volumes.get(claim.volume_name, Volume(name))
             return volume._replace(exclusive=claim.is_exclusive)
 
+        needs_premade_volume = f"volume claim {name or 'template'} needs a pre-made volume, which is not modelled"
+        if claim.storage_class == "":
+            problems.append(needs_premade_volume)
+            return Volume(name, exclusive=claim.is_exclusive)
         storage_class = self._classes.get(claim.storage_class)
         if storage_class is None:
             is_default = claim.storage_class is None
             description = "a default StorageClass" if is_default else f"StorageClass {claim.storage_class!r}"
             self.report_missing(description, problems)
             return Volume(name, exclusive=claim.is_exclusive)
+        # The scheduler applies no default: a stored claim that names no class must be bound before its pod.
+        waits_for_pod = storage_class.waits_for_first_consumer and claim.storage_class is not None
         if not storage_class.has_provisioner:
-            problems.append(f"volume claim {name or 'template'} needs a pre-made volume, which is not modelled")
-        elif self.complete and name and not storage_class.waits_for_first_consumer:
+            problems.append(needs_premade_volume)
+        elif self.complete and name and not waits_for_pod:
             problems.append(f"PersistentVolumeClaim {name} is not bound yet")
         return storage_class.volume._replace(name=name, exclusive=claim.is_exclusive)
 
 
-def _parse_claim(spec: Fields) -> _VolumeClaim:
+def _parse_claim(claim: Fields) -> _VolumeClaim:
+    spec = claim["spec"]
     return _VolumeClaim(
         volume_name=spec.string("volumeName"),
-        storage_class=spec.string("storageClassName") if "storageClassName" in spec else None,
+        storage_class=read_storage_class(claim),
         is_exclusive="ReadWriteOncePod" in spec.strings("accessModes"),
+        is_deleting="deletionTimestamp" in claim["metadata"],
     )
 
 
@@ -188,6 +211,7 @@ def _parse_storage_class(fields: Fields) -> _StorageClass:
         volume=Volume("", _CSI_DRIVERS.get(provisioner, provisioner), topology),
         waits_for_first_consumer=fields.string("volumeBindingMode") == "WaitForFirstConsumer",
         has_provisioner=provisioner != "kubernetes.io/no-provisioner",
+        created=str(fields["metadata"].raw.get("creationTimestamp") or _NOT_YET_CREATED),
     )
 
 

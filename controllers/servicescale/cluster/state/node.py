@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
 from nodepack import NODES, Labels, Node, Resources, Taint, format_quantity, parse_quantity
 from nodepack import Workload as PodGroup
-from nodepack.quantity import PODS
 from nodepack.requirements import HOSTNAME
 from servicescale.api.keys import Json, Key
 from servicescale.api.model import GROUP
@@ -16,11 +15,11 @@ from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodetemplate import DISRUPTED, DO_NOT_DISRUPT, DRAINING, OPENING, NodeTaint, Quantities
 from servicescale.api.times import format_time, parse_time
 from servicescale.cluster.convert.aliases import add_stable_labels
+from servicescale.cluster.convert.nodes import close_leaving_node
 from servicescale.cluster.state.pod import parse_optional_time
 from servicescale.cluster.well_known import CLUSTER_AUTOSCALER_PREFIX, CORDON
 
 SOFT_DRAIN = Taint(DRAINING, "", "PreferNoSchedule")
-_DISRUPTED_TAINT = Taint(DISRUPTED)
 _KEPT_ANNOTATION_PREFIXES = (f"{GROUP}/", DO_NOT_DISRUPT, CLUSTER_AUTOSCALER_PREFIX)
 
 
@@ -136,11 +135,7 @@ def build_nodepack_node(
         # Keeping a pod off a softly draining node is not worth launching a node, so planners do not see that taint.
         taints = tuple(taint for taint in node.taints if taint != SOFT_DRAIN)
         result = Node(node.name, {**node.allocatable, **attach_limits}, dict(node.labels), taints, tuple(pods))
-    if not is_leaving(node, claim):
-        return result
-    # Some pods tolerate every taint, but no pod fits on a node with no pod slots.
-    taints = tuple(dict.fromkeys((*result.taints, _DISRUPTED_TAINT)))
-    return replace(result, allocatable={**result.allocatable, PODS: 0}, taints=taints)
+    return close_leaving_node(result) if is_leaving(node, claim) else result
 
 
 def _build_in_flight_node(

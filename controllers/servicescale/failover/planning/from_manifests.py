@@ -43,7 +43,7 @@ def build_plan_input(
     services = build_service_snapshot(failover, scales, namespaces, manifest_objects.read_autoscalers(manifests))
     refuse_oversized_raise(failover, services)
     notes = list(snapshot.warnings)
-    if not cluster.nodes and not cluster.pools:
+    if not cluster.nodes and not snapshot.has_node_pools:
         notes.append("there is no Node and no NodePool, so the built-in pools are used, which have no limit")
         cluster = replace(cluster, pools=build_default_pools(instance_types))
     defaults = manifest_objects.read_container_defaults(manifests)
