@@ -147,6 +147,39 @@ def test_the_machine_that_replaces_ours_gets_a_claim_and_is_not_removed(cloud):
             cluster.delete(NODE_CLAIMS, Key.of(each))
 
 
+def test_an_adoption_keeps_the_count_and_the_minimum_and_can_be_cancelled(cloud):
+    cloud.group("old", replicas=2, min_size=1)
+    provider = cloud.provider()
+    (unclaimed,) = cloud.run(provider.list_unclaimed(cloud.node_class()))
+    assert (unclaimed.instance_type, len(unclaimed.provider_ids), unclaimed.max_adoptions) == ("old", 2, 1)
+
+    def build_adoption(provider_id):
+        launch = build_launch(cloud, provider)
+        metadata = replace(launch.claim.metadata, annotations={"servicescale.io/adopts": provider_id})
+        return replace(launch, claim=replace(launch.claim, metadata=metadata))
+
+    first, second = map(build_adoption, unclaimed.provider_ids)
+    assert expect_launched(cloud, provider, first).provider_id == unclaimed.provider_ids[0]
+    assert cloud.run(provider.launch(second)) is None
+    assert not cloud.run(provider.list_unclaimed(first.node_class))
+    assert not cloud.run(provider.instances(first.node_class)), "garbage collection would remove it undrained"
+
+    expect_terminated(cloud, provider, first, None)
+    assert cloud.run(provider.list_unclaimed(first.node_class)) == [unclaimed]
+    assert cloud.replicas()["old"] == 2 and not cloud.scaled_away
+
+
+def test_a_count_that_the_topology_would_revert_is_named_and_not_raised(cloud):
+    cloud.patch(GROUPS, "small", {"metadata": {"labels": {"topology.cluster.x-k8s.io/deployment-name": "md-0"}}})
+    workers = {"machineDeployments": [{"name": "md-0", "replicas": 0}]}
+    cloud.patch(CLUSTERS, "main", {"spec": {"topology": {"workers": workers}}})
+    cloud.patch(GROUPS, "large", {"spec": {"paused": True}})
+    resolved = cloud.run(cloud.provider().resolve(cloud.node_class()))
+    assert [kind.name for kind in resolved.instance_types if kind.offerings[0].available] == ["large"]
+    (usable,) = resolved.conditions
+    assert not usable.status and "small: Cluster API would revert its count; remove replicas" in usable.message
+
+
 def test_at_its_minimum_size_a_group_replaces_the_machine(cloud):
     ((launch, instance),) = machines(cloud, 1)
     cloud.patch(GROUPS, "small", {"metadata": {"annotations": {MIN: "1"}}})
