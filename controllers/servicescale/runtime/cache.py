@@ -159,14 +159,19 @@ class ObjectCache(Generic[T]):
         early_changes = sorted(self._early_changes.items(), key=lambda item: item[1][0])
         self._early_changes.clear()
         for key, (change_version, parsed) in early_changes:
-            self._apply_change(key, change_version, parsed)
+            if self._advance_to(key, change_version, is_deletion=parsed is None):
+                self._store_parsed(key, parsed)
         self.synced.set()
 
     def on_changed(self, key: Key, version: int, raw: Json | None) -> None:
         """Take an event of the watch. `raw` is None for a deletion."""
+        is_synced = self.synced.is_set()
+        # Most events of a burst repeat the reply to one of our writes, and are not worth parsing again.
+        if is_synced and not self._advance_to(key, version, is_deletion=raw is None):
+            return
         parsed = None if raw is None else self.try_parse(raw)
-        if self.synced.is_set():
-            self._apply_change(key, version, parsed)
+        if is_synced:
+            self._store_parsed(key, parsed)
         else:
             self._early_changes[key] = (version, parsed)
 
@@ -178,19 +183,20 @@ class ObjectCache(Generic[T]):
     def _forget_observed(self, up_to_version: int) -> None:
         self._observed = {key: version for key, version in self._observed.items() if version > up_to_version}
 
-    def _apply_change(self, key: Key, version: int, parsed: T | ParseFailure | None) -> None:
+    def _advance_to(self, key: Key, version: int, *, is_deletion: bool) -> bool:
+        """Note that the watch has reached a change, and return whether the cache still lacks that change."""
         # A cache that was listed later than the shared watch's position already has this change.
         if 0 < version <= self._listed_version:
-            return
+            return False
         self._version = version
-        if observed := self._observed.get(key):
-            if version < observed:
-                return
-            del self._observed[key]
-            # The reply to a write that removed the last finalizer can have the version of the deletion.
-            if version == observed and parsed is not None:
-                return
-        self._store_parsed(key, parsed)
+        observed = self._observed.get(key)
+        if not observed:
+            return True
+        if version < observed:
+            return False
+        del self._observed[key]
+        # The reply to a write that removed the last finalizer can have the version of the deletion.
+        return version > observed or is_deletion
 
     def _store_parsed(self, key: Key, parsed: T | ParseFailure | None) -> None:
         if not isinstance(parsed, ParseFailure):

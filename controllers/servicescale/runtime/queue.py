@@ -4,11 +4,11 @@ import asyncio
 import heapq
 import itertools
 import random
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from typing import Generic, NamedTuple, TypeVar
 
-from servicescale.runtime.shares import Turn, WorkerShares
+from servicescale.runtime.shares import Turn, WorkerShares, get_tenant
 
 K = TypeVar("K", bound=Hashable)
 
@@ -46,7 +46,8 @@ class WorkQueue(Generic[K]):
         self._costly_failures: dict[K, int] = {}
         self._getters: deque[asyncio.Future[None]] = deque()
         self._arrivals = itertools.count()
-        self._shares = WorkerShares(workers, self._working.keys())
+        self._working_by_tenant = Counter[str]()
+        self._shares = WorkerShares[K](workers, self._working_by_tenant)
 
     def __len__(self) -> int:
         """The number of keys that are waiting for a worker."""
@@ -87,6 +88,7 @@ class WorkQueue(Generic[K]):
             if self._start_or_defer(key, priority, arrival):
                 break
         self._working[key] = None
+        self._working_by_tenant[get_tenant(key)] += 1
         if wake_up := self._wake_ups.pop(key, None):
             wake_up.handle.cancel()
         return key, priority
@@ -101,6 +103,10 @@ class WorkQueue(Generic[K]):
 
     def done(self, key: K) -> None:
         priority = self._working.pop(key)
+        tenant = get_tenant(key)
+        self._working_by_tenant[tenant] -= 1
+        if not self._working_by_tenant[tenant]:
+            del self._working_by_tenant[tenant]
         if not self._shares.is_idle:
             self._shares.finish(key)
             self._resume_deferred(key)

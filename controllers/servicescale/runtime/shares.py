@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from typing import Generic, NamedTuple, TypeVar
 
 from servicescale.api.keys import Key
@@ -34,9 +34,9 @@ class WorkerShares(Generic[K]):
       only below half of that. Its healthy keys can therefore start beside its failing ones.
     """
 
-    def __init__(self, workers: int, running: Collection[K]) -> None:
-        """`running` is a live view of the keys that are being worked on."""
-        self._running = running
+    def __init__(self, workers: int, running_by_tenant: Counter[str]) -> None:
+        """The queue keeps `running_by_tenant` current: how many keys of each are being worked on."""
+        self._running_by_tenant = running_by_tenant
         self._max_running = workers
         self._max_retries = max(1, workers // 2)
         self._retrying: set[K] = set()
@@ -102,5 +102,4 @@ class WorkerShares(Generic[K]):
             return not turn.failures or len(self._retrying) < self._max_retries
         if line not in self._slow_by_tenant:
             return True
-        running = [key for key in self._running if get_tenant(key) == line]
-        return len(running) < (self._max_retries if turn.failures else self._max_running)
+        return self._running_by_tenant[line] < (self._max_retries if turn.failures else self._max_running)
