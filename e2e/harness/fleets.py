@@ -123,7 +123,9 @@ class FleetCase:
         def check():
             nonlocal last, changed_at
             pods = self.region.pods()
-            exist = all(pods[name, "Running"] + pods[name, "Unschedulable"] == n for name, n in self.wanted.items())
+            # Tier 1 may give back part of its raise, so the counts are read and not assumed.
+            counts = {name: self.ns.replicas(name) for name in self.wanted}
+            exist = all(pods[name, "Running"] + pods[name, "Unschedulable"] == n for name, n in counts.items())
             if pods != last or not exist or any(state == "Moving" for _, state in pods):
                 last, changed_at = pods, time.monotonic()
             stranded = sum(count - pods[name, "Running"] for name, count in self.wanted.items())

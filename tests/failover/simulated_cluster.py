@@ -48,9 +48,22 @@ class FailoverCluster:
     def add_node(self, cores):
         put_all(self.server, builders.node(f"node-{len(self.server.list(NODES))}", cores))
 
-    def add_service(self, name, replicas, tier):
+    def set_node_ready(self, name, is_ready):
+        """The pods of a node that is not ready are not ready either."""
+        condition = {"type": "Ready", "status": "True" if is_ready else "Unknown"}
+        self.server.edit(NODES, name, {"status": {"conditions": [condition]}})
+        for pod in self._list_pods_on(name):
+            self.server.edit(PODS, Key.of(pod), {"status": {"conditions": [condition]}})
+
+    def evict_pods(self, node_name):
+        """With no kubelet to confirm, the pods stay terminating."""
+        for pod in self._list_pods_on(node_name):
+            self.server.edit(PODS, Key.of(pod), {"metadata": {"finalizers": ["example.com/no-kubelet"]}})
+            self.server.delete(PODS, Key.of(pod))
+
+    def add_service(self, name, replicas, tier, **scale):
         intents = {"deployment": {"replicas": replicas}}
-        put_all(self.server, builders.service(name, replicas, tier, intents=intents))
+        put_all(self.server, builders.service(name, replicas, tier, intents=intents, **scale))
 
     def add_failover(self, name="east", percent=200, **spec):
         rules = {"scaleUp": [{"tiers": [0, 1], "percent": percent}], "shed": builders.SHED}
@@ -114,6 +127,11 @@ class FailoverCluster:
         return {key.name: raw["spec"]["replicas"] for key, raw in self.server.store.objects[DEPLOYMENTS].items()}
 
     @property
+    def ready(self):
+        deployments = self.server.store.objects[DEPLOYMENTS].items()
+        return {key.name: raw["status"]["readyReplicas"] for key, raw in deployments}
+
+    @property
     def blocked(self):
         return {entry["service"].removeprefix("shop/"): entry["reason"] for entry in self.status["blocked"]}
 
@@ -155,7 +173,8 @@ class FailoverCluster:
 
     def _sync(self):
         self._is_sync_due = False
-        free = Counter({raw["metadata"]["name"]: int(raw["status"]["allocatable"]["cpu"]) for raw in self._list(NODES)})
+        nodes = [raw for raw in self._list(NODES) if raw["status"]["conditions"][0]["status"] == "True"]
+        free = Counter({raw["metadata"]["name"]: int(raw["status"]["allocatable"]["cpu"]) for raw in nodes})
         free.subtract(pod["spec"]["nodeName"] for pod in self._list(PODS) if "nodeName" in pod["spec"])
         for deployment in self._list(DEPLOYMENTS):
             self._sync_deployment(deployment, free)
@@ -167,7 +186,8 @@ class FailoverCluster:
         desired = min(desired, self.max_pods.get(name, desired))
         own = [pod for pod in self._list(PODS) if pod["metadata"]["labels"]["app"] == name]
         living = [pod for pod in own if "deletionTimestamp" not in pod["metadata"]]
-        living.sort(key=lambda pod: "nodeName" not in pod["spec"])
+        # A ReplicaSet deletes its pending pods first, and then those that are not ready.
+        living.sort(key=lambda pod: ("nodeName" not in pod["spec"], pod.get("status") != _READY))
         if name in self.never_shrinks:
             desired = max(desired, len(living))
         for pod in living[desired:]:
@@ -199,6 +219,9 @@ class FailoverCluster:
         }
         if deployment.get("status") != status:
             self.server.edit(DEPLOYMENTS, f"shop/{name}", {"status": status})
+
+    def _list_pods_on(self, node_name):
+        return [pod for pod in self._list(PODS) if pod["spec"].get("nodeName") == node_name]
 
     def _get_failover(self, name):
         return self.server.store.objects[FAILOVERS][Key("", name)]

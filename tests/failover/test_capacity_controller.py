@@ -2,7 +2,7 @@
 
 import pytest
 
-from servicescale.failover.planning import planner, viability
+from servicescale.failover.planning import assumptions, planner
 from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, NODES, PODS, RESOURCE_QUOTAS
 from tests.failover.builders import RETURNING, quota, workload
 from tests.failover.simulated_cluster import put_all
@@ -75,7 +75,7 @@ def test_the_verdict_is_live_while_engaged_and_absent_in_the_failback(env, clust
 def test_a_planner_that_fails_withdraws_its_verdict(env, cluster, monkeypatch):
     cluster.start(4, {"pay": (1, 0)})
     env.expect_exceptions(ZeroDivisionError)
-    monkeypatch.setattr(viability, "assess_viability", lambda _: 1 / 0)
+    monkeypatch.setattr(assumptions, "assess_viability", lambda _: 1 / 0)
     env.wait_until(lambda: get_verdict(cluster) == ("Unknown", "Unreadable"))
 
 

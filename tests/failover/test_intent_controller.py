@@ -101,7 +101,10 @@ def test_it_follows_the_labels_of_a_namespace_through_one_watch(env, cluster):
     env.server.edit(NAMESPACES, "shop", {"metadata": {"labels": {"failover": "yes"}}})
     cluster.wait_replicas(pay=2)
     watched = [informer.resource for informer in cluster.process.context.caches]
+    # A second cache of pods holds only their nodes, and is fed by the same list and watch.
+    watched.remove(PODS)
     assert len(watched) == len(set(watched))
+    assert len(env.server.find_calls(resource=PODS, verb="list")) == 1
 
 
 def test_a_new_leader_writes_nothing_from_an_old_copy_of_the_failover(env, cluster):

@@ -41,6 +41,8 @@ class PodsByWorkload:
     def __init__(self, cluster: Cluster, stuck: Collection[StuckPods] = (), lost_nodes: Collection[str] = ()) -> None:
         self.terminating: list[PodSlot] = []
         """The pods that are about to free their room."""
+        self.evicted_from_lost_nodes: set[WorkloadRef] = set()
+        """The workloads with a pod that is terminating on a lost node, and that their controller replaces."""
         self._cluster = cluster
         self._slots: defaultdict[WorkloadRef, list[PodSlot]] = defaultdict(list)
         self._lost: defaultdict[WorkloadRef, list[PodSlot]] = defaultdict(list)
@@ -54,6 +56,8 @@ class PodsByWorkload:
                     # A terminating pod is replaced at once, except by a StatefulSet, which needs the pod's name.
                     if not group.pod.terminating or is_stateful_set(group.key):
                         self._lost[group.key] += slots
+                    else:
+                        self.evicted_from_lost_nodes.add(group.key)
                 elif not group.pod.terminating:
                     self._slots[group.key] += slots
                 elif StuckPods(node.name, group.key) in stuck:

@@ -14,6 +14,8 @@ DEFAULT_STORAGE_CLASS_ANNOTATIONS = (DEFAULT_STORAGE_CLASS, "storageclass.beta.k
 STORAGE_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 EXCLUDE_FROM_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 POD_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+# The labels in which the controllers of Deployments, Argo Rollouts, StatefulSets and CloneSets put a pod's revision.
+POD_REVISION_LABELS = ("pod-template-hash", "rollouts-pod-template-hash", "controller-revision-hash")
 
 CLUSTER_AUTOSCALER_PREFIX = "cluster-autoscaler.kubernetes.io/"
 SCALE_DOWN_DISABLED = f"{CLUSTER_AUTOSCALER_PREFIX}scale-down-disabled"

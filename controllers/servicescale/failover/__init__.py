@@ -4,9 +4,9 @@ Three controllers share the informers in `caches` and the memory in `state`, and
 
 1. `controller` sees `spec.active` and records the phase in the status. `phases` decides that status from each
    service's `progress`, the next `failback` step, the tiers' `timeline` and the `verdict`. `metrics` exports it.
-2. `capacity_controller` runs the planner in `planning` against the pods and nodes. The planner orders caps, and its
-   other `results` go into the status. `deadlines` tells the planner which orders have had no effect.
-3. `intent_controller` writes on each ServiceScale the intent that `policy` computes from the phase and those caps.
+2. `capacity_controller` runs the planner in `planning` against the pods and nodes. The planner orders caps and
+   `floors`, and its other `results` go into the status. `deadlines` tells the planner which orders have had no effect.
+3. `intent_controller` writes on each ServiceScale the intent that `policy` computes from the phase and those orders.
 
 Nothing here writes a workload: the scale controller resolves the intents and sets the counts. `services` holds the
 view of the ServiceScales that the controllers and the planner share, and `reasons` the reason codes.

@@ -139,16 +139,16 @@ class CapacityController(Controller[Key]):
             decision = await self._run_planner(partial(plan_active, may_restore=may_restore), failover, cluster)
             # A cache that broke during the plan may have been stale at its start.
             if not cluster.list_unhealthy():
-                self._state.order_caps(failover, decision.caps)
+                self._state.order_caps(failover, decision.caps, decision.floors)
         is_short = bool(decision.capacity.needed)
-        memory.is_waiting_for_pods = is_short and not decision.caps
+        memory.is_waiting_for_pods = is_short and not decision.has_orders
         if is_short:
             memory.last_short_at = self.clock.monotonic()
         viability = self._get_live_verdict(failover)
         result = PlannerResult(capacity=decision.capacity, viability=viability, wait_causes=decision.wait_causes)
         self._state.publish_result(failover, result)
         self._check_deadlines(failover, decision)
-        if not decision.caps:
+        if not decision.has_orders:
             await self._refresh_creation_failures(failover, cluster)
             await self._refresh_live_verdict(failover, cluster)
         if may_restore:
@@ -163,7 +163,7 @@ class CapacityController(Controller[Key]):
         # While no raised pod waits for a node, nothing is gained by giving up on a shed. That also keeps every tier
         # from being shed in turn while kube-controller-manager is down.
         memory.sheds.update(outstanding.to_remove, now, may_expire=outstanding.has_pending_raised)
-        memory.sheds.restart(decision.caps)
+        memory.sheds.restart([*decision.caps, *decision.floors])
         memory.raises.update(outstanding.to_create, now)
 
     async def _refresh_creation_failures(self, failover: Failover, cluster: "PlannerCaches") -> None:

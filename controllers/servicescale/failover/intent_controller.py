@@ -10,6 +10,7 @@ from servicescale.api.keys import Key
 from servicescale.api.scale import Intent, ServiceScale
 from servicescale.failover import autoscaling, policy
 from servicescale.failover.caches import FailoverCaches
+from servicescale.failover.floors import apply_floor_order
 from servicescale.failover.policy import IntentMode, Labels
 from servicescale.failover.state import ActivationState, collect_intent_inputs
 from servicescale.failover.tiers import apply_promotion
@@ -95,7 +96,8 @@ class IntentController(Controller[Key]):
             wiped_base = memory.wiped_bases.get(key)
             autoscaler_floor = self._state.autoscalers.view.find_floor(failover, scale)
             full = policy.compute_full_intent(failover, scale, namespace_labels, wiped_base, autoscaler_floor)
-            return policy.compute_effective_intent(failover, scale, full, memory.ordered_caps.get(key))
+            intent = policy.compute_effective_intent(failover, scale, full, memory.ordered_caps.get(key))
+            return apply_floor_order(failover, scale, intent, memory.ordered_floors.get(key))
         if mode is IntentMode.FAILING_BACK and failover.status.failback:
             return policy.compute_failback_intent(stored, failover.status.failback, policy.get_tier(scale))
         return None if policy.is_stray(failover, scale, namespace_labels) else stored

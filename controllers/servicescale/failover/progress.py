@@ -11,6 +11,8 @@ from servicescale.api.scale import Intent, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
 from servicescale.failover import policy
+from servicescale.failover.floors import apply_floor_order, read_floor_order
+from servicescale.failover.reasons import IntentReason
 from servicescale.failover.results import WaitCause
 from servicescale.failover.services import ServiceSnapshot
 from servicescale.intents.resolution import Resolution
@@ -54,6 +56,7 @@ def _measure_engaged_service(
         return None
     full = services.compute_full_intent(failover, scale)
     wanted = policy.compute_effective_intent(failover, scale, full, services.ordered_caps.get(key))
+    wanted = apply_floor_order(failover, scale, wanted, services.ordered_floors.get(key))
     intent = wanted or stored
     if full and intent is None:
         # The service may be shed, but its room is not needed.
@@ -66,7 +69,7 @@ def _measure_engaged_service(
         # The service has no base, and the scale controller may know why.
         wait = _explain_stall(scale) or wait
     elif wait is None or (wait.is_stuck and is_written):
-        pod_wait = _explain_unready(scale) if is_floor else _explain_excess(scale)
+        pod_wait = _explain_raise(failover, scale, intent, full) if is_floor else _explain_excess(scale)
         # A stall is the better explanation, but it does not matter once the pods match the count.
         wait = (wait or pod_wait) if pod_wait else None
         wait = _explain_override(scale, intent) or wait
@@ -192,8 +195,20 @@ def _explain_override(scale: ServiceScale, intent: Intent) -> WaitCause | None:
     return WaitCause(message, is_stuck=True) if message else None
 
 
-def _explain_unready(scale: ServiceScale) -> WaitCause | None:
-    desired = resolve_target(scale).replicas or 0
+def _explain_raise(failover: Failover, scale: ServiceScale, intent: Intent, full: Intent | None) -> WaitCause | None:
+    """`full` is the floor of the rules, from which the planner may have moved the one in `intent`."""
+    order = read_floor_order(failover, intent)
+    if order.reason is IntentReason.YIELDING:
+        return WaitCause(f"its floor is held at {order.replicas}, as more critical tiers need the room", is_stuck=True)
+    if order.reason is IntentReason.REPLACING and full:
+        # The lost pods are part of the count, and will not become ready.
+        return _explain_unready(scale, full.min_replicas)
+    return _explain_unready(scale)
+
+
+def _explain_unready(scale: ServiceScale, desired: int | None = None) -> WaitCause | None:
+    if desired is None:
+        desired = resolve_target(scale).replicas or 0
     if scale.status.ready_replicas >= desired:
         return None
     return WaitCause(f"{scale.status.ready_replicas} of {pluralize(desired, 'pod is', 'pods are')} ready")

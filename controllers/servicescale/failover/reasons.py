@@ -3,7 +3,7 @@
 from enum import Enum, StrEnum
 
 from servicescale.api.failover import UNREADABLE, Failover
-from servicescale.api.scale import Intent
+from servicescale.api.scale import FAILOVER_PREFIX, Intent
 
 
 class FailoverReason(StrEnum):
@@ -65,9 +65,17 @@ class IntentReason(Enum):
     RESTORED = "Failover {name}, as far as there is room"
     # The floor is what the service's HPA would ask for, which is more than the rules give.
     AUTOSCALER = "Failover {name}, past the autoscaler's maximum"
+    # The planner has added the pods on lost nodes to the floor.
+    REPLACING = "Failover {name}, with replacements for pods on lost nodes"
+    # The planner has lowered the floor, because more critical tiers need the room.
+    YIELDING = "Failover {name}, as far as more critical tiers leave room"
 
     def build_text(self, failover: Failover) -> str:
         return self.value.format(name=failover.metadata.name)
 
     def is_stored_in(self, intent: Intent, failover: Failover) -> bool:
         return intent.reason == self.build_text(failover)
+
+    def is_stored_under(self, intent_name: str, intent: Intent) -> bool:
+        """Like `is_stored_in`, for the intent of whichever Failover has this name."""
+        return intent.reason == self.value.format(name=intent_name.removeprefix(FAILOVER_PREFIX))

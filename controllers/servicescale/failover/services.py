@@ -10,6 +10,7 @@ from servicescale.api.keys import Key
 from servicescale.api.scale import Intent, ServiceScale
 from servicescale.failover import policy
 from servicescale.failover.autoscaling import AutoscalerView
+from servicescale.failover.floors import FloorOrder
 from servicescale.failover.policy import Labels
 from servicescale.failover.tiers import Promotions, apply_promotions, compute_promotions
 from servicescale.intents.governance import find_governing_scale
@@ -36,6 +37,8 @@ class ServiceSnapshot:
     """Why the last write of each service's intents failed."""
     ordered_caps: Mapping[Key, int] = field(default_factory=dict)
     """The caps that the planner has ordered for this Failover."""
+    ordered_floors: Mapping[Key, FloorOrder] = field(default_factory=dict)
+    """The floors that the planner has ordered for this Failover."""
     other_caps: Mapping[Key, int] = field(default_factory=dict)
     """The lowest cap that the planner has ordered on each service for any other Failover."""
     overdue_sheds: Collection[Key] = ()

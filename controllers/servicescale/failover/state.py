@@ -15,6 +15,7 @@ from servicescale.failover import policy
 from servicescale.failover.autoscaler_tracker import AutoscalerTracker
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.deadlines import CREATION_DEADLINE_SECONDS, SHED_DEADLINE_SECONDS, OverdueTracker
+from servicescale.failover.floors import FloorOrder
 from servicescale.failover.policy import IntentMode
 from servicescale.failover.promotion_cache import PromotionCache
 from servicescale.failover.results import PlannerResult
@@ -64,6 +65,8 @@ class FailoverMemory:
     """Whether this leader has read the Failover from the API server. A standby's cached copy may be old."""
     ordered_caps: dict[Key, int] = field(default_factory=dict)
     """The planner's caps for this generation of the spec."""
+    ordered_floors: dict[Key, FloorOrder] = field(default_factory=dict)
+    """The planner's floors for this generation of the spec."""
     has_first_orders: bool = False
     """Whether the planner has answered for this generation of the spec, even if with no cap."""
     result: PlannerResult = field(default_factory=PlannerResult)
@@ -92,8 +95,8 @@ class ActivationState:
 
     The phase, the failback step, each base and each written cap are in the API, so a restart moves no count. It loses:
 
-    - caps that were ordered and not yet written, and the planner's last result. The next plan gives them again, and
-      until then the status keeps the previous result and the caps stay as they are.
+    - bounds that were ordered and not yet written, and the planner's last result. The next plan gives them again, and
+      until then the status keeps the previous result and the bounds stay as they are.
     - how long the raised tiers have had their nodes, so restoring a shed tier waits its few seconds again.
     - since when pods have been expected to go or come, so their deadlines start again.
     - what each HPA lately asked for. A floor past an HPA's maximum stays for one more stabilization window.
@@ -162,6 +165,7 @@ class ActivationState:
             wiped_bases=dict(own.wiped_bases),
             write_errors=dict(self._write_errors),
             ordered_caps=dict(own.ordered_caps),
+            ordered_floors=dict(own.ordered_floors),
             other_caps=other_caps,
             overdue_sheds=own.sheds.overdue,
             overdue_raises=own.raises.overdue,
@@ -177,15 +181,18 @@ class ActivationState:
         self.get(failover).is_confirmed = True
         self.all_intents_due.send(failover)
 
-    def order_caps(self, failover: Failover, caps: Mapping[Key, int]) -> None:
-        """Have these caps written, unless the Failover has changed since they were computed."""
+    def order_caps(
+        self, failover: Failover, caps: Mapping[Key, int], floors: Mapping[Key, FloorOrder] | None = None
+    ) -> None:
+        """Have these caps and floors written, unless the Failover has changed since they were computed."""
         now = self._clock.now()
         current = self._caches.failovers.get(failover.metadata.key)
         if current is None or collect_intent_inputs(current, now) != collect_intent_inputs(failover, now):
             return
         memory = self.get(failover)
         memory.ordered_caps.update(caps)
-        self.caps_ordered.send(failover, caps.keys())
+        memory.ordered_floors.update(floors or {})
+        self.caps_ordered.send(failover, [*caps, *(floors or ())])
         if not memory.has_first_orders:
             memory.has_first_orders = True
             self.all_intents_due.send(failover)
@@ -230,6 +237,7 @@ class ActivationState:
             memory.wiped_bases.clear()
         if new.metadata.stamp != old.metadata.stamp or new.status.failback:
             memory.ordered_caps.clear()
+            memory.ordered_floors.clear()
             memory.has_first_orders = False
         if new.status.phase not in policy.ENGAGED_PHASES:
             memory.forget_deadlines()

@@ -1,9 +1,12 @@
 """The failover planner: whether the raised tiers fit, what must be shed for them, and what can be given back.
 
 `from_cluster` (with `karpenter`) and `from_manifests` each build the same input, a `snapshot` of the capacity beside
-one of the services. Everything after that is pure. `demand` computes each service's counts and the pods that lack a
+one of the services. Everything after that is pure. `demand` computes each `planned_service` and the pods that lack a
 node. From the demand, `shedding` finds the least shed, `restore` what may come back, and `viability` the verdict, to
 which `issues` adds what stands in the way besides room, with `quotas` and `quota_usage`.
+
+While a Failover is engaged, `tier_order` moves floors: up by the pods on lost nodes, and down where a more critical
+tier needs the room. `unknown_room` keeps the room of an unreadable pod from looking free.
 
 `refusals` takes out of the demand the pods that cannot be created, `lost_nodes` the room of nodes that are not ready,
 and `causes` says why a service waits. `peaks` turns the input into what it would be at the peak, and `placement` puts

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.results import WaitCause
 
 

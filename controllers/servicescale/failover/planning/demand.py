@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
@@ -10,14 +10,18 @@ from typing import Self
 from nodepack import Workload as PodGroup
 from servicescale.api.conditions import STALLED
 from servicescale.api.failover import Failover
-from servicescale.api.keys import Key
+from servicescale.api.model import MAX_REPLICAS
 from servicescale.api.scale import ADOPTED, FAILOVER_PREFIX, FAILOVER_PRIORITY, Intent, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.cluster.convert.stateful_sets import is_stateful_set, split_by_kept_claims
 from servicescale.cluster.scale_down import PodsByWorkload
+from servicescale.cluster.well_known import POD_REVISION_LABELS
 from servicescale.failover import policy
+from servicescale.failover.floors import BY_RULES, apply_floor_order, read_floor_order
 from servicescale.failover.planning import lost_nodes
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.snapshot import CapacitySnapshot
+from servicescale.failover.reasons import IntentReason
 from servicescale.failover.services import ServiceSnapshot, drop_expired_intents, find_governing_scales
 from servicescale.intents.resolution import Resolution, resolve, resolve_baseline
 from servicescale.intents.schedules import find_hidden_base, lift_schedule_caps
@@ -36,38 +40,6 @@ class RefusedPods:
 
     count: int
     cause: str
-
-
-@dataclass(frozen=True, slots=True)
-class PlannedService:
-    scale: ServiceScale
-    workload: WorkloadRef
-    tier: int
-    is_raised: bool
-    """If not, the service may be shed."""
-    base: int
-    count: int
-    """What its intents resolve to at present, with the caps that have been ordered."""
-    limit: int
-    """Its floor, or its cap in a full shed."""
-    goal: int
-    """What its intents resolve to with that limit."""
-    decided_by: str | None
-    """The intent that decides the goal."""
-    stuck_reason: str | None
-    """Why its count will not change, if it will not."""
-    pods_under_cap: int | None
-    """How many of its pods its present cap leaves, if it has a cap."""
-    is_overdue: bool = False
-    """Whether the pods beyond its cap have missed their deadline, so that their room is not counted on."""
-
-    @property
-    def key(self) -> Key:
-        return self.scale.metadata.key
-
-    @property
-    def is_stuck(self) -> bool:
-        return self.stuck_reason is not None
 
 
 class FailoverDemand:
@@ -93,7 +65,10 @@ class FailoverDemand:
         self.services = sorted(filter(None, planned), key=lambda service: (service.tier, service.key))
         self.raised = [service for service in self.services if service.is_raised]
         self.sheddable = [service for service in self.services if not service.is_raised]
+        self._yielding = {service.workload for service in self.raised if service.is_yielding}
         self.refused: Mapping[WorkloadRef, RefusedPods] = {}
+        self.raise_limits: Mapping[WorkloadRef, int] = {}
+        """The pods on live nodes that are left to each service whose floor is held down."""
         self.unscheduled_raised = self._list_unscheduled_raised()
         """The pods of the raised tiers that have no node, most critical first."""
 
@@ -113,6 +88,18 @@ class FailoverDemand:
         narrowed.sheddable = [service for service in self.sheddable if service.key not in excluded]
         return narrowed
 
+    def limit_raises(self, limits: Mapping[WorkloadRef, int]) -> Self:
+        """Return the demand with these raised services held at so many pods."""
+        limited = copy.copy(self)
+        limited.raise_limits = limits
+        limited.unscheduled_raised = limited._list_unscheduled_raised()
+        return limited
+
+    def count_added_for_lost(self, service: PlannedService) -> int:
+        """Return how many lost pods a raised service's floor replaces."""
+        floor = service.floor_with_replacements
+        return 0 if floor is None else self.resolve_with_floor(service.scale, floor) - service.goal
+
     def count_attainable(self, service: PlannedService) -> int:
         """Return a raised service's goal, less the pods that cannot be created."""
         refused = self.refused.get(service.workload)
@@ -129,15 +116,21 @@ class FailoverDemand:
     def count_uncreated(self, workload: WorkloadRef, count: int) -> int:
         """Return how many pods a service has yet to create to have `count`, the replacements of lost pods included."""
         # The status covers a kind whose pods belong to it through objects that are not known here.
-        ready = self.governing[workload].status.ready_replicas - self.scheduled.count_lost(workload)
+        status = self.governing[workload].status
+        ready = status.ready_replicas - self.scheduled.count_lost(workload)
+        if workload in self._yielding:
+            # The status lags behind the pods that were given back.
+            ready = 0
         return max(0, count - max(self.count_existing(workload), ready))
 
     def count_pod_change(self, service: PlannedService, planned_count: int) -> int:
         """Return the pods that a raise adds to its namespace, or minus those that a shed deletes."""
         workload = service.workload
         if service.is_raised:
-            replacements = 0 if is_stateful_set(workload) else self.scheduled.count_lost(workload)
-            return max(0, self.count_uncreated(workload, service.goal) - replacements)
+            # A lost pod that the floor does not replace is replaced only once it is evicted, which frees its quota.
+            lost = 0 if is_stateful_set(workload) else self.scheduled.count_lost(workload)
+            replaced_later = max(0, lost - self.count_added_for_lost(service))
+            return max(0, self.count_uncreated(workload, service.goal) - replaced_later)
         if service.is_overdue:
             return 0
         existing = self.count_existing(workload)
@@ -164,9 +157,29 @@ class FailoverDemand:
     def _list_unscheduled_raised(self) -> list[PodGroup]:
         groups = []
         for service in self.raised:
-            if not service.is_stuck:
-                groups += self.list_unscheduled(service.workload, self.count_attainable(service))
+            if service.is_stuck:
+                continue
+            unscheduled = self.list_unscheduled(service.workload, self.count_attainable(service))
+            limit = self.raise_limits.get(service.workload)
+            if limit is None and self._may_replace_twice(service):
+                limit = service.goal
+            if limit is not None:
+                unscheduled = _take_pods(unscheduled, limit - self.scheduled.count_scheduled(service.workload))
+            groups += unscheduled
         return groups
+
+    def _may_replace_twice(self, service: PlannedService) -> bool:
+        """Whether pending pods beyond the goal are about to be deleted, and are not a rollout's surge.
+
+        A workload replaces an evicted pod even if the floor has already done so, until that floor comes down.
+        """
+        workload = service.workload
+        is_replacing = service.floor_order.reason is IntentReason.REPLACING
+        if not is_replacing and workload not in self.scheduled.evicted_from_lost_nodes:
+            return False
+        pods = [*self.scheduled.list_pods(workload), *(group.pod for group in self.pending.get(workload, ()))]
+        revisions = {tuple(map(pod.labels.get, POD_REVISION_LABELS)) for pod in pods}
+        return len(revisions) == 1
 
     def list_other_pending(self) -> list[PodGroup]:
         """Return the pending pods that compete with the raised tiers, because no shed will withdraw them."""
@@ -186,6 +199,12 @@ class FailoverDemand:
         """Resolve a service's intents with `intent` in place of this Failover's."""
         intents = dict(scale.spec.intents)
         intents.pop(self.failover.intent_name, None)
+        # Two Failovers would each add the lost pods to the other's floor, without end.
+        is_replacing = False
+        for name, other in scale.spec.intents.items():
+            if name.startswith(FAILOVER_PREFIX) and IntentReason.REPLACING.is_stored_under(name, other):
+                intents.pop(name, None)
+                is_replacing = True
         if resolve_baseline(intents) is None:
             intents[ADOPTED] = Intent(replicas=policy.find_base(self.failover, scale) or 0)
         other_cap = self.snapshot.other_caps.get(scale.metadata.key)
@@ -204,7 +223,13 @@ class FailoverDemand:
         if stored and policy.is_cap(stored):
             # A cap hides the count that the HPA wants, which is assumed to be what it was.
             autoscaled = max(autoscaled, stored.base or 0)
+        elif is_replacing:
+            # The workload's count holds the replacements, and hides the HPA's in the same way.
+            autoscaled = policy.find_base(self.failover, scale) or 0
         return policy.resolve_over(autoscaled, intents)
+
+    def resolve_with_floor(self, scale: ServiceScale, floor: int) -> int:
+        return self.resolve_with(scale, Intent(min_replicas=floor, priority=FAILOVER_PRIORITY)).replicas or 0
 
     def find_stuck_reason(self, scale: ServiceScale) -> str | None:
         if scale.spec.suspend:
@@ -229,6 +254,12 @@ class FailoverDemand:
         present = scale.spec.intents.get(failover.intent_name)
         if can_shed and policy.compute_mode(failover, self.now) is policy.IntentMode.ENGAGED:
             present = policy.compute_effective_intent(failover, scale, full, self.snapshot.ordered_caps.get(key))
+        floor_order = BY_RULES
+        if is_raised:
+            ordered = apply_floor_order(failover, scale, full, self.snapshot.ordered_floors.get(key))
+            floor_order = read_floor_order(failover, ordered)
+            if floor_order != BY_RULES:
+                present = ordered
         count = scale.status.replicas if scale.spec.suspend else self.resolve_with(scale, present).replicas or 0
         is_capped = can_shed and (present is not None or key in self.snapshot.other_caps)
         in_full = self.resolve_with(scale, full)
@@ -244,8 +275,24 @@ class FailoverDemand:
             decided_by=in_full.decided_by,
             stuck_reason=stuck_reason,
             pods_under_cap=count if is_capped else None,
+            floor_order=floor_order,
         )
+        if is_raised and not service.is_stuck and self.scheduled.count_lost(workload):
+            return replace(service, floor_with_replacements=self._compute_floor_with_replacements(service))
         return self._apply_shed_deadline(service) if is_capped else service
+
+    def _compute_floor_with_replacements(self, service: PlannedService) -> int | None:
+        """A StatefulSet's next pod would have another ordinal, and so would replace nothing."""
+        if is_stateful_set(service.workload):
+            return None
+        # Beside an HPA on the workload, the goal follows the workload's count, which this floor would raise in turn.
+        serving = service.limit if policy.find_autoscaled_count(service.scale) else service.goal
+        max_floor = service.scale.spec.failover_max_replicas
+        floor = min(
+            serving + self.scheduled.count_lost(service.workload), MAX_REPLICAS if max_floor is None else max_floor
+        )
+        is_effective = floor > service.limit and self.resolve_with_floor(service.scale, floor) > service.goal
+        return floor if is_effective else None
 
     def _apply_shed_deadline(self, service: PlannedService) -> PlannedService:
         scheduled = self.scheduled.count_scheduled(service.workload)
@@ -255,3 +302,12 @@ class FailoverDemand:
         max_with_surge = policy.take_percent(service.count, _SURGED_PERCENT)
         is_surge = scheduled <= max_with_surge and not is_stateful_set(service.workload)
         return replace(service, pods_under_cap=scheduled, is_overdue=not is_surge)
+
+
+def _take_pods(groups: Sequence[PodGroup], count: int) -> list[PodGroup]:
+    taken = []
+    for group in groups:
+        if count > 0:
+            taken.append(replace(group, count=min(count, group.count)))
+        count -= group.count
+    return taken

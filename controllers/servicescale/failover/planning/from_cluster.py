@@ -28,6 +28,7 @@ from servicescale.failover.planning.karpenter import KarpenterClaim
 from servicescale.failover.planning.peaks import list_planned_scales
 from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.planning.snapshot import CapacitySnapshot, NextPod, PlanInput, UnreadableObject
+from servicescale.failover.planning.unknown_room import UnknownRoom
 from servicescale.failover.services import build_service_snapshot, copy_namespace_labels
 from servicescale.manifests.fields import Fields
 from servicescale.runtime import resources
@@ -67,6 +68,7 @@ class PlannerCaches:
         self._karpenter_catalog = karpenter_catalog
         self.cluster_state = ClusterState(factory)
         self._pods_by_workload = self.cluster_state.pods.index(lambda pod: [pod.template.workload_ref])
+        self._unknown_room = UnknownRoom(factory, self.cluster_state.pods)
         self._quotas = factory.informer(resources.RESOURCE_QUOTAS, Quota.parse)
         self._limit_ranges = factory.informer(resources.LIMIT_RANGES, ContainerDefaults.parse)
         self._pdbs = factory.informer(resources.PDBS, Pdb.parse)
@@ -75,7 +77,7 @@ class PlannerCaches:
         self._recommended = RecommendedRequests.from_informer(vertical_scales)
         # The verdict needs these, but no shed has to wait for them.
         self._advisory: list[Informer[Any]] = [self._quotas, self._limit_ranges, self._pdbs, vertical_scales]
-        self.informers = [*self.cluster_state.informers, *self._advisory]
+        self.informers = [*self.cluster_state.informers, self._unknown_room.node_names, *self._advisory]
         self._karpenter_pools: Informer[Pool] | None = None
         self._karpenter_claims: Informer[KarpenterClaim] | None = None
         self._templates: dict[WorkloadRef, _CachedTemplate] = {}
@@ -173,7 +175,7 @@ class PlannerCaches:
         for informer in informers:
             kind = informer.resource.kind
             unreadable += [UnreadableObject(kind, key, cause) for key, cause in informer.unreadable.items()]
-        return sorted(unreadable)
+        return sorted(set(unreadable))
 
     def _build_cluster(self, failover: Failover, now: datetime) -> Cluster:
         state = self.cluster_state
@@ -183,7 +185,7 @@ class PlannerCaches:
         for claim in state.claims:
             if not claim.is_initialized and (claim.metadata.creation_timestamp or now) < launched_since:
                 overdue_nodes.append((state.find_node(claim) or claim).name)
-        cluster = state.build_cluster(now).without_nodes(overdue_nodes)
+        cluster = self._unknown_room.hide(state.build_cluster(now).without_nodes(overdue_nodes))
         pools = _list_if_installed(self._karpenter_pools)
         claims = _list_if_installed(self._karpenter_claims)
         if not pools and not claims:

@@ -12,7 +12,8 @@ from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.eviction.pdb import Pdb
 from servicescale.failover import notices, policy
 from servicescale.failover.planning.causes import describe_lost_pods
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.quota_usage import PodCountChange, describe_refusals
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.runtime import resources

@@ -7,12 +7,15 @@ from datetime import datetime
 from servicescale.api.failover import Capacity, Failover, FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
+from servicescale.failover.floors import FloorOrder
 from servicescale.failover.planning import restore, viability
 from servicescale.failover.planning.assumptions import assess_under, get_assumptions
 from servicescale.failover.planning.causes import find_wait_causes
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
+from servicescale.failover.planning.tier_order import order_raise
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.results import PlannerResult, Viability, WaitCause
 from servicescale.failover.services import ServiceSnapshot
@@ -39,8 +42,14 @@ class ShedDecision:
     """For the status, where the node controllers read it."""
     caps: Mapping[Key, int]
     """The caps that must move, down or up."""
+    floors: Mapping[Key, FloorOrder]
+    """The floors that must move."""
     outstanding: OutstandingPods
     wait_causes: Mapping[Key, WaitCause]
+
+    @property
+    def has_orders(self) -> bool:
+        return bool(self.caps or self.floors)
 
 
 def plan_standby(
@@ -69,14 +78,17 @@ def assess_active(
 def plan_active(
     failover: Failover, services: ServiceSnapshot, capacity: CapacitySnapshot, now: datetime, *, may_restore: bool
 ) -> ShedDecision:
-    demand, shed = compute_admitted_shed(FailoverDemand(failover, services, capacity, now))
+    admitted = compute_admitted_shed(FailoverDemand(failover, services, capacity, now))
+    ordered = order_raise(admitted)
+    # The pods that a tier has given back are still needed: nodes are launched for them, and no shed tier comes first.
+    demand = admitted.demand
     status = Capacity(observed_generation=failover.metadata.generation, changed_at=now.replace(microsecond=0))
-    caps = shed.caps
+    caps = ordered.shed.caps
     if demand.unscheduled_raised:
         status = replace(status, needed=_compute_needed(demand), freeing=_compute_freeing(demand))
     elif may_restore:
         caps = restore.compute_restored_caps(demand)
-    return ShedDecision(status, caps, _count_outstanding(demand), find_wait_causes(demand))
+    return ShedDecision(status, caps, ordered.floors, _count_outstanding(ordered.demand), find_wait_causes(demand))
 
 
 def plan_failback(
@@ -111,7 +123,7 @@ def _count_outstanding(demand: FailoverDemand) -> OutstandingPods:
         is_applied = service.scale.is_observed and demand.failover.intent_name in service.scale.spec.intents
         if service.is_stuck or not is_applied:
             continue
-        if service.is_raised:
+        if service.is_raised and service.workload not in demand.raise_limits:
             if missing := demand.count_pod_change(service, service.goal):
                 to_create[service.key] = missing
         elif (excess := demand.scheduled.count_scheduled(service.workload) - service.count) > 0:

@@ -9,7 +9,8 @@ from servicescale.api.keys import Key
 from servicescale.cluster.convert.references import References
 from servicescale.failover import policy
 from servicescale.failover.planning import shedding
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService, RefusedPods
+from servicescale.failover.planning.demand import FailoverDemand, RefusedPods
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.quota_usage import PodCountChange, compute_usage_change, describe_unspecified
 from servicescale.failover.planning.quotas import Quota
 from servicescale.workloads.refs import WorkloadRef

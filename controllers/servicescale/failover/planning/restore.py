@@ -14,7 +14,8 @@ from servicescale.api.keys import Key
 from servicescale.api.model import TIERS
 from servicescale.api.scale import FAILOVER_PRIORITY, Intent
 from servicescale.failover import policy
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.results import FailbackCapacity
 
 # Each service's pods are offered to the packer in so many parts, so that a tier's services share scarce room.

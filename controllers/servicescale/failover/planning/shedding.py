@@ -11,7 +11,8 @@ from nodepack.rehearsal import PodSlot, SchedulerSimulation
 from servicescale.api.keys import Key
 from servicescale.cluster.scale_down import NodeRank
 from servicescale.failover import policy
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.planned_service import PlannedService
 
 
 class Victim(NamedTuple):
@@ -21,7 +22,7 @@ class Victim(NamedTuple):
 
 class ShedCandidates(NamedTuple):
     leaving: list[PodSlot]
-    """The pods that are terminating, or that a cap has already given up."""
+    """The pods that are terminating, or that a cap or a lowered floor has already given up."""
     victims_by_tier: list[list[Victim]]
     """The pods that may follow, in the order in which they are shed."""
 
@@ -50,8 +51,8 @@ def compute_minimum_shed(demand: FailoverDemand) -> MinimumShed:
     simulation.schedule()
     removed: list[Victim] = []
     for victims in candidates.victims_by_tier:
-        removed += _remove_until_scheduled(simulation, victims, cluster)
-    shed_counts = _reprieve_victims(simulation, removed)
+        removed += remove_until_scheduled(simulation, victims, cluster)
+    shed_counts = reprieve_victims(simulation, removed)
     return MinimumShed(_compute_caps(demand, shed_counts), simulation.list_pending())
 
 
@@ -62,6 +63,9 @@ def list_candidates(demand: FailoverDemand, rank: NodeRank) -> ShedCandidates:
             services_by_tier[service.tier].append(service)
 
     leaving = list(demand.scheduled.terminating)
+    for service in demand.raised:
+        if service.workload in demand.raise_limits and service.key not in demand.snapshot.overdue_sheds:
+            leaving += demand.scheduled.find_victims(service.workload, demand.raise_limits[service.workload], rank)
     victims_by_tier = []
     for services in filter(None, services_by_tier.values()):
         ranked: list[tuple[float, Victim]] = []
@@ -81,7 +85,7 @@ def list_candidates(demand: FailoverDemand, rank: NodeRank) -> ShedCandidates:
     return ShedCandidates(leaving, victims_by_tier)
 
 
-def _remove_until_scheduled(
+def remove_until_scheduled(
     simulation: SchedulerSimulation, victims: Sequence[Victim], cluster: Cluster
 ) -> list[Victim]:
     """Remove victims in their order until no raised pod is pending, and return those that were removed."""
@@ -131,7 +135,7 @@ def _take_batch(queue: deque[Victim], pending: Sequence[PodGroup], min_size: int
     return batch
 
 
-def _reprieve_victims(simulation: SchedulerSimulation, removed: Sequence[Victim]) -> Counter[Key]:
+def reprieve_victims(simulation: SchedulerSimulation, removed: Sequence[Victim]) -> Counter[Key]:
     """Put back unneeded victims in reverse order, as scheduler preemption does. Return what each service must shed."""
     shed_counts: Counter[Key] = Counter()
     for service, slot in reversed(removed):

@@ -17,8 +17,9 @@ from servicescale.api.keys import Key
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.failover import policy
 from servicescale.failover.planning import shedding
-from servicescale.failover.planning.demand import FailoverDemand, PlannedService
+from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue, find_issues
+from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.size_limit import check_size
 from servicescale.failover.planning.zone_spread import check_zone_spreads
