@@ -15,6 +15,7 @@ from tests.federation.fleet import WEB
 from tests.federation.objects import build_service, build_template
 
 
+@pytest.mark.slow
 def test_a_service_is_divided_by_room_scales_and_then_costs_no_write(env, build_fleet):
     fleet = build_fleet(a=20, b=10).start().deploy(12)
     assert fleet.count_pods() == {"a": 8, "b": 4}
@@ -57,6 +58,7 @@ def test_the_room_that_a_failover_needs_is_not_counted(build_fleet):
     assert fleet.hub.get(MEMBER_CLUSTERS, "b")["status"]["failoverReserve"] == {"cpu": "10"}
 
 
+@pytest.mark.slow
 def test_stages_follow_one_another_after_the_bake_while_counts_wait_for_none(env, build_fleet):
     fleet = build_fleet(a=20, b=20, c=20).start().deploy(6, stages=["b", "a"])
     fleet.edit(rollout={"bake": "5s"})
@@ -70,6 +72,7 @@ def test_stages_follow_one_another_after_the_bake_while_counts_wait_for_none(env
     fleet.wait_for("Success")
 
 
+@pytest.mark.slow
 def test_a_failed_stage_stops_the_rollout_for_good_and_new_shares_run_the_last_good_spec(env, build_fleet):
     fleet = build_fleet(a=20, b=20).start().deploy(12, stages=["a"])
     fleet.set_version("broken")
@@ -97,6 +100,7 @@ def test_a_first_template_that_fails_never_reaches_the_second_stage(env, build_f
     assert fleet["b"].server.find_writes() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "outcome", "reason"), [(422, "Failure", "RolloutFailed"), (403, "InProgress", "WriteFailed")]
 )
@@ -143,6 +147,7 @@ def test_one_cluster_that_is_joined_twice_runs_the_count_once(build_fleet):
     assert fleet.count_pods() == {"a": 12}
 
 
+@pytest.mark.slow
 def test_an_edit_in_a_member_is_undone_and_labels_follow_the_hub(env, build_fleet):
     fleet = build_fleet(a=20).start().deploy(4)
     member = fleet["a"].server

@@ -23,6 +23,7 @@ def read_reasons(fleet):
     return {name: cluster.status.find_condition("Ready").reason for name, cluster in read_clusters(fleet).items()}
 
 
+@pytest.mark.slow
 def test_each_bad_member_gets_its_cause_holds_up_no_other_and_recovers(env, build_fleet):
     expected = {
         "good": "Connected",
@@ -104,10 +105,10 @@ async def read_server(kubeconfig, allowed_plugins=()):
         (build_kubeconfig(**{"current-context": ""}), "it sets no current-context"),
         (build_kubeconfig(**{"current-context": "east"}), "it has no context with the name east"),
         (build_kubeconfig(user={"token": ["s3cret"]}), "user west: token"),
-        (b"token: [s3cret", "not valid YAML"),
+        (b"token: [s3cret", "not valid YAML, at line 1"),
         (b"\xff\x00s3cret", "not valid YAML"),
         (b64encode(build_kubeconfig()), "not a kubeconfig"),
-        (b"", "not a kubeconfig"),
+        (b"", "it is empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

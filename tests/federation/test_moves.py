@@ -13,6 +13,7 @@ def list_counts(member):
     return [count for count, _ in itertools.groupby(counts)]
 
 
+@pytest.mark.slow
 def test_a_drain_adds_pods_first_and_its_end_moves_them_home(env, build_fleet):
     fleet = build_fleet(a=20, b=20).start().deploy(12, unreachableAfter="4s")
     fleet.drain("b")
@@ -48,6 +49,7 @@ def test_a_drain_does_not_trust_a_cache_that_shows_pods_which_are_gone(env, buil
     assert race.hits == 1
 
 
+@pytest.mark.slow
 def test_a_lost_member_is_covered_in_its_region_keeps_its_pods_and_gets_its_share_back_in_steps(env, build_fleet):
     fleet = build_fleet(a=30, b=30, far=30)
     fleet.hub.edit(MEMBER_CLUSTERS, "far", {"metadata": {"labels": {"topology.kubernetes.io/region": "west"}}})
@@ -63,6 +65,7 @@ def test_a_lost_member_is_covered_in_its_region_keeps_its_pods_and_gets_its_shar
     assert [list_counts(member) for member in fleet.members.values()] == [[4, 8, 7, 6, 5, 4], [4], [4]]
 
 
+@pytest.mark.slow
 def test_a_member_that_returns_with_its_old_share_is_brought_to_the_present_one(env, build_fleet):
     fleet = build_fleet(a=30, b=30).start().deploy(12, stages=["a"], unreachableAfter="1s")
     fault = fleet["b"].cut_off()
@@ -76,6 +79,7 @@ def test_a_member_that_returns_with_its_old_share_is_brought_to_the_present_one(
     assert (fleet.count_pods(), fleet.list_images()) == ({"a": 2, "b": 2}, {"a": "app:2", "b": "app:2"})
 
 
+@pytest.mark.slow
 def test_a_rollout_goes_on_without_a_lost_member_once_that_is_drained(env, build_fleet):
     fleet = build_fleet(a=30, b=30).start().deploy(12, stages=["b"])
     fleet["b"].cut_off()
@@ -89,6 +93,7 @@ def test_a_rollout_goes_on_without_a_lost_member_once_that_is_drained(env, build
     assert (fleet.count_pods(), fleet.list_images()) == ({"a": 12}, {"a": "app:2", "b": "app:1"})
 
 
+@pytest.mark.slow
 def test_a_hub_that_loses_most_members_at_once_moves_nothing_until_they_are_back(env, build_fleet):
     fleet = build_fleet(a=30, b=30, c=30).start().deploy(12, unreachableAfter="1s")
     refusal = fleet["b"].cut_off()

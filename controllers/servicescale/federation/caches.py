@@ -1,14 +1,14 @@
 """What the hub keeps of one member: its ServiceDeployments, its Failovers, and its nodes and pods."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from nodepack import Resources
 from nodepack.requirements import ZONE
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.failover import Failover
 from servicescale.api.federated_service import FederatedService
-from servicescale.api.keys import Key
+from servicescale.api.keys import Json, Key
 from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.node import parse_quantities
 from servicescale.federation.view import MemberPods
@@ -20,11 +20,23 @@ from servicescale.workloads.pod_resources import compute_max_resources
 from servicescale.workloads.refs import WorkloadRef
 
 
+class _FailoverNeed(NamedTuple):
+    failover: Failover
+    room: Resources
+
+    @classmethod
+    def parse(cls, raw: Json) -> Self | None:
+        """A bad quantity raises here, because later it would fail every placement."""
+        failover = Failover.parse(raw)
+        plan = failover.status.plan
+        return cls(failover, parse_quantities({**plan.free_room_needed})) if plan and plan.free_room_needed else None
+
+
 class MemberCaches:
     def __init__(self, factory: InformerFactory) -> None:
         self.api = factory.api
         self.deployments = factory.informer(SERVICE_DEPLOYMENTS, ServiceDeployment.parse)
-        self.failovers = factory.informer(FAILOVERS, Failover.parse)
+        self.failovers = factory.informer(FAILOVERS, _FailoverNeed.parse)
         self.state = ClusterState(factory)
         self.informers: list[Informer[Any]] = [self.deployments, self.failovers, *self.state.informers]
         # These count changes, so that what was computed from the caches can tell that it is out of date.
@@ -56,9 +68,7 @@ class MemberCaches:
 
     def compute_failover_reserve(self, now: datetime) -> Resources:
         """Failovers' floors never add up, so the largest need counts. One that is engaged has taken its room."""
-        plans = [failover.status.plan for failover in self.failovers if not failover.is_in_progress(now)]
-        needs = [parse_quantities({**plan.free_room_needed}) for plan in plans if plan and plan.free_room_needed]
-        return compute_max_resources(*needs)
+        return compute_max_resources(*(need.room for need in self.failovers if not need.failover.is_in_progress(now)))
 
     def _on_pod(self, *_: object) -> None:
         self.pod_changes += 1

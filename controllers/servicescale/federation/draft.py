@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from servicescale.api.federated_service import MemberShare
-from servicescale.federation.view import FederationView, MemberOrder, MemberView
+from servicescale.federation.view import FederationView, MemberView
 
 
 class PlacementDraft:
@@ -28,22 +28,24 @@ class PlacementDraft:
     def count_capacity(self, member: MemberView, *, uses_reserve: bool = False, may_launch: bool = False) -> int:
         """Return how many of the service's pods an open member can hold, with those that it has been ordered."""
         view = self.view
-        ordered = view.orders.get(member.name, MemberOrder()).replicas
+        name = member.name
+        ordered = view.orders[name].replicas if name in view.orders else 0
         if self.leaves_pods_unscheduled(member):
             # The member's scheduler has the last word, whatever room there seems to be.
             return min(ordered, member.pods.scheduled)
-        room = view.get_room(member.name)
+        room = view.get_room(name)
         count_room = room.count_free if uses_reserve else room.count_spare
         capacity = ordered + count_room(view.pod, member.pods.nodes)
         if may_launch:
             capacity += room.count_launchable(view.pod, view.service.spec.replicas)
-        self._capacities[member.name] = capacity
+        self._capacities[name] = capacity
         return capacity
 
     def count_vacancies(self, member: MemberView, *, uses_reserve: bool = False, may_launch: bool = False) -> int:
         """Return how many pods an open member can hold beyond those that this draft gives it."""
         capacity = self.count_capacity(member, uses_reserve=uses_reserve, may_launch=may_launch)
-        return max(0, capacity - self.home[member.name] - self.cover[member.name])
+        name = member.name
+        return max(0, capacity - self.home.get(name, 0) - self.cover.get(name, 0))
 
     def leaves_pods_unscheduled(self, member: MemberView) -> bool:
         since = member.pods.unschedulable_since

@@ -96,7 +96,7 @@ def _divide(draft: PlacementDraft, replicas: int, *, may_launch: bool) -> _Divis
     """Divide by capacity among the open members, as far as there is room. Other members keep what they have."""
     view = draft.view
     policy = view.service.spec.placement
-    present = {member.name: draft.home[member.name] for member in draft.open_members}
+    present = {member.name: draft.home.get(member.name, 0) for member in draft.open_members}
     fixed = {name: home for name, home in draft.home.items() if home and name not in present}
     limits = {
         member.name: present[member.name] + draft.count_vacancies(member, may_launch=may_launch)

@@ -69,9 +69,13 @@ def _write_kubeconfig(directory: str, kubeconfig: bytes) -> Path:
 def _read_context(path: Path) -> KubeContext:
     try:
         document = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         # The parser's own message quotes the text, and a status is no place for a Secret.
-        raise InputError("it is not valid YAML") from None
+        mark = error.problem_mark if isinstance(error, yaml.MarkedYAMLError) else None
+        place = f", at line {mark.line + 1}" if mark else ""
+        raise InputError(f"it is not valid YAML{place}") from None
+    if document is None:
+        raise InputError("it is empty")
     if not isinstance(document, dict):
         raise InputError("it is not a kubeconfig; it may have been encoded in base64 twice")
     if not document.get("current-context"):

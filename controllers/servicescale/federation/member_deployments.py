@@ -1,6 +1,7 @@
 """The ServiceDeployment that a FederatedService has in a member: what it should be, and the writes that make it so."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from servicescale.api.deployment import PASSED_LABELS, DeploymentSpec, ServiceDeployment, select_passed_labels
@@ -13,20 +14,29 @@ from servicescale.runtime.errors import ApiError
 from servicescale.runtime.informer import Informer
 from servicescale.runtime.resources import SERVICE_DEPLOYMENTS
 
+_COUNT_FIELDS = ("replicas", "cover_replicas")
+_read_service_fields = attrgetter(*(field.name for field in fields(DeploymentSpec) if field.name not in _COUNT_FIELDS))
+
 
 class WantedDeployment(NamedTuple):
     key: Key
+    # The counts in `spec` are ignored.
     spec: DeploymentSpec
+    order: MemberOrder
     labels: dict[str, str]
     annotations: dict[str, str]
 
     def is_written_to(self, actual: ServiceDeployment | None) -> bool:
         return (
             actual is not None
-            and actual.spec == self.spec
+            and MemberOrder.of(actual) == self.order
+            and has_same_service(actual.spec, self.spec)
             and self.labels.items() <= actual.metadata.labels.items()
             and self.annotations.items() <= actual.metadata.annotations.items()
         )
+
+    def dump_spec(self) -> Json:
+        return replace(self.spec, replicas=self.order.replicas, cover_replicas=self.order.cover or None).dump()
 
 
 def is_owned_by(deployment: ServiceDeployment, service: FederatedService, member: str) -> bool:
@@ -36,8 +46,9 @@ def is_owned_by(deployment: ServiceDeployment, service: FederatedService, member
     return stamp is not None and stamp.uid == service.metadata.uid and meta.annotations.get(MEMBER_CLUSTER) == member
 
 
-def apply_order(spec: DeploymentSpec, order: MemberOrder) -> DeploymentSpec:
-    return replace(spec, replicas=order.replicas, cover_replicas=order.cover or None)
+def has_same_service(first: DeploymentSpec, second: DeploymentSpec) -> bool:
+    """Whether two specs differ in nothing but their counts."""
+    return bool(_read_service_fields(first) == _read_service_fields(second))
 
 
 def build_wanted_deployment(
@@ -45,7 +56,7 @@ def build_wanted_deployment(
 ) -> WantedDeployment:
     labels = select_passed_labels(service.metadata)
     annotations = {FEDERATION_GENERATION: str(stamp), MEMBER_CLUSTER: member, PASSED_LABELS: ",".join(sorted(labels))}
-    return WantedDeployment(service.metadata.key, apply_order(spec, order), labels, annotations)
+    return WantedDeployment(service.metadata.key, spec, order, labels, annotations)
 
 
 async def write_deployment(
@@ -55,7 +66,7 @@ async def write_deployment(
     if actual is None:
         metadata = {**wanted.key._asdict(), "labels": wanted.labels, "annotations": wanted.annotations}
         kind = {"apiVersion": SERVICE_DEPLOYMENTS.api_version, "kind": SERVICE_DEPLOYMENTS.kind}
-        request = api.create(SERVICE_DEPLOYMENTS, {**kind, "metadata": metadata, "spec": wanted.spec.dump()})
+        request = api.create(SERVICE_DEPLOYMENTS, {**kind, "metadata": metadata, "spec": wanted.dump_spec()})
     else:
         request = api.json_patch(SERVICE_DEPLOYMENTS, wanted.key, _build_patch(wanted, actual))
     reply = await cache.write(wanted.key, request)
@@ -81,7 +92,7 @@ def _build_patch(wanted: WantedDeployment, actual: ServiceDeployment) -> list[Js
         {"op": "test", "path": "/metadata/uid", "value": meta.uid},
         {"op": "test", "path": "/metadata/generation", "value": meta.generation},
         {"op": "test", "path": _build_annotation_path(FEDERATION_GENERATION), "value": stamp},
-        {"op": "replace", "path": "/spec", "value": wanted.spec.dump()},
+        {"op": "replace", "path": "/spec", "value": wanted.dump_spec()},
     ]
     if labels != meta.labels:
         patch.append({"op": "add", "path": "/metadata/labels", "value": labels})

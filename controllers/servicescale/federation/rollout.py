@@ -9,7 +9,7 @@ from servicescale.api.conditions import READY, STALLED, Readiness, ReadinessStat
 from servicescale.api.federated_service import FEDERATION_GENERATION, RolloutProgress
 from servicescale.api.meta import GenerationRef
 from servicescale.api.times import parse_duration
-from servicescale.federation.member_deployments import WantedDeployment, apply_order, build_wanted_deployment
+from servicescale.federation.member_deployments import WantedDeployment, build_wanted_deployment, has_same_service
 from servicescale.federation.reasons import FederationReason
 from servicescale.federation.view import FederationView, MemberOrder, MemberView
 from servicescale.workloads.workload import compute_digest
@@ -98,8 +98,7 @@ def _may_have_present_spec(view: FederationView, member: MemberView, progress: R
     spec = view.service.spec
     if view.is_rolled_out or member.name == progress.failed_in:
         return True
-    deployment = member.deployment
-    if deployment and deployment.spec == apply_order(spec.service, MemberOrder.of(deployment)):
+    if member.deployment and has_same_service(member.deployment.spec, spec.service):
         return True
     return progress.failed_in is None and spec.rollout.find_stage(member.cluster.metadata.labels) <= progress.stage
 
@@ -140,7 +139,7 @@ def _read_report(
         return MemberReport(
             stage, Readiness.reconciling(FederationReason.AWAITING_STAGE, f"it waits for stage {stage}")
         )
-    if not _build_present_deployment(view, member, order).is_written_to(member.deployment):
+    if not member.deployment or not _build_present_deployment(view, member, order).is_written_to(member.deployment):
         if view.observe:
             message = "the controller only observes; it would write the ServiceDeployment"
             return MemberReport(stage, Readiness.stalled(FederationReason.OBSERVING, message))

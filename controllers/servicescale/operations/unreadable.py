@@ -6,7 +6,9 @@ from functools import partial
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.failover import Failover
 from servicescale.api.failover_run import FailoverRun
+from servicescale.api.federated_service import FederatedService
 from servicescale.api.keys import Json, Key
+from servicescale.api.member_cluster import MemberCluster
 from servicescale.api.scale import ServiceScale
 from servicescale.api.schedule import ScaleSchedule
 from servicescale.api.vertical import VerticalScale
@@ -25,6 +27,8 @@ _PARSERS: dict[Resource, Callable[[Json], object]] = {
     resources.FAILOVERS: Failover.parse,
     resources.FAILOVER_RUNS: FailoverRun.parse,
     resources.SCALE_SCHEDULES: ScaleSchedule.parse,
+    resources.FEDERATED_SERVICES: FederatedService.parse,
+    resources.MEMBER_CLUSTERS: MemberCluster.parse,
     resources.VERTICAL_SCALES: VerticalScale.parse,
     resources.DEPLOYMENTS: partial(ScalableWorkload.parse, resources.DEPLOYMENTS),
     resources.REPLICA_SETS: ReplicaSet.parse,

@@ -9,6 +9,7 @@ from servicescale.api.keys import Json, Key
 from servicescale.operations.doctor.inventory import Diagnosis, Inventory
 from servicescale.runtime.resources import (
     FAILOVERS,
+    FEDERATED_SERVICES,
     NODE_CLASSES,
     NODE_POOLS,
     SCALE_SCHEDULES,
@@ -21,7 +22,15 @@ from servicescale.runtime.resources import (
 # These concern no one namespace, and a user who has only one may not list them.
 _NODE_RESOURCES = (NODE_POOLS, NODE_CLASSES)
 # The kinds that users keep in Git.
-_RESOURCES = (FAILOVERS, SCALE_SCHEDULES, SERVICE_SCALES, SERVICE_DEPLOYMENTS, VERTICAL_SCALES, *_NODE_RESOURCES)
+_RESOURCES = (
+    FAILOVERS,
+    SCALE_SCHEDULES,
+    SERVICE_SCALES,
+    SERVICE_DEPLOYMENTS,
+    FEDERATED_SERVICES,
+    VERTICAL_SCALES,
+    *_NODE_RESOURCES,
+)
 
 
 async def check_flux_takeovers(inventory: Inventory) -> AsyncIterator[Diagnosis]:

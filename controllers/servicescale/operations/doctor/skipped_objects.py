@@ -25,6 +25,8 @@ _PARSERS: dict[Resource, Callable[[Json], object] | None] = {
     resources.FAILOVERS: None,
     resources.FAILOVER_RUNS: None,
     resources.SCALE_SCHEDULES: None,
+    resources.FEDERATED_SERVICES: None,
+    resources.MEMBER_CLUSTERS: None,
     resources.VERTICAL_SCALES: None,
     resources.DEPLOYMENTS: None,
     resources.REPLICA_SETS: None,
