@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from servicescale.runtime.resources import MEMBER_CLUSTERS, SERVICE_DEPLOYMENTS
+from servicescale.runtime.resources import FAILOVERS, MEMBER_CLUSTERS, SERVICE_DEPLOYMENTS
 from tests.federation.fleet import WEB
 
 
@@ -105,6 +105,15 @@ def test_a_hub_that_loses_most_members_at_once_moves_nothing_until_they_are_back
     silence.clear()
     fleet.wait_for_reason("Available")
     assert [list_counts(member) for member in fleet.members.values()] == [[4], [4], [4]]
+
+
+def test_pods_that_a_failover_has_added_are_the_first_cover(env, build_fleet):
+    fleet = build_fleet(a=8, b=8, c=8).start().deploy(12, unreachableAfter="1s")
+    fleet["a"].server.put(FAILOVERS, {"metadata": {"name": "west"}, "spec": {"active": True}})
+    fleet["a"].server.edit(SERVICE_DEPLOYMENTS, WEB, {"status": {"desiredReplicas": 8}})
+    fleet["c"].cut_off()
+    fleet.wait_for_reason("MemberLost")
+    assert {entry.name: entry.cover_replicas for entry in fleet.get_status().clusters} == {"a": 4, "b": 0, "c": 0}
 
 
 def run_story(env, fleet, disturb):

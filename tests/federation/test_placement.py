@@ -10,13 +10,14 @@ import pytest
 from nodepack import Cluster, InstanceType, Node, Offering, Pool
 from nodepack import Workload as PodGroup
 from nodepack.requirements import ZONE
+from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.federated_service import FederatedService, FederatedStatus, MemberProgress, MemberShare
 from servicescale.api.member_cluster import MemberCluster, MemberStatus, MemberZone, ZoneAmounts
 from servicescale.federation.division import divide
 from servicescale.federation.loss import FleetOutages
 from servicescale.federation.placement import compute_placement
 from servicescale.federation.room import MemberRoom, build_pod
-from servicescale.federation.view import FederationView, MemberView
+from servicescale.federation.view import FederationView, MemberPods, MemberView
 from tests.builders import NOW, after
 from tests.federation.objects import build_member_cluster, build_service
 
@@ -136,6 +137,15 @@ def test_cover_goes_to_the_own_region_first_and_only_a_loss_uses_the_failovers_r
     placement = place(6, {"gone": Site(9, home=6, state=state), "near": near, "far": Site(4, region="west")})
     assert {name: share.cover for name, share in placement.shares.items() if share.cover} == expected
     assert (list_homes(placement), placement.shares["gone"].displaced) == ({"gone": 6}, sum(expected.values()))
+
+
+def test_pods_that_a_member_runs_beyond_its_order_are_room_for_its_share():
+    raw = build_service()
+    deployment = ServiceDeployment.parse(raw | {"spec": raw["spec"]["service"], "status": {"desiredReplicas": 10}})
+    member = MemberView(MemberCluster.parse(build_member_cluster("a")), deployment=deployment, pods=MemberPods(10, 10))
+    full = MemberRoom(Cluster(), {})
+    view = FederationView(FederatedService.parse(build_service(10)), {"a": member}, lambda _name: full)
+    assert list_homes(compute_placement(view, NOW)) == {"a": 10}
 
 
 def test_a_random_placement_is_whole_fits_meets_its_constraints_and_then_stays():

@@ -25,11 +25,12 @@ class _FailoverNeed(NamedTuple):
     room: Resources
 
     @classmethod
-    def parse(cls, raw: Json) -> Self | None:
+    def parse(cls, raw: Json) -> Self:
         """A bad quantity raises here, because later it would fail every placement."""
         failover = Failover.parse(raw)
         plan = failover.status.plan
-        return cls(failover, parse_quantities({**plan.free_room_needed})) if plan and plan.free_room_needed else None
+        needed = plan.free_room_needed if plan else None
+        return cls(failover, parse_quantities({**needed}) if needed else {})
 
 
 class MemberCaches:
@@ -65,6 +66,9 @@ class MemberCaches:
             zones=frozenset(node.labels.get(ZONE, "") for node in nodes),
             unschedulable_since=min(filter(None, (pod.unschedulable_since for pod in pods)), default=None),
         )
+
+    def has_engaged_failover(self, now: datetime) -> bool:
+        return any(need.failover.should_be_active(now) for need in self.failovers)
 
     def compute_failover_reserve(self, now: datetime) -> Resources:
         """Failovers' floors never add up, so the largest need counts. One that is engaged has taken its room."""

@@ -35,7 +35,9 @@ class PlacementDraft:
             return min(ordered, member.pods.scheduled)
         room = view.get_room(name)
         count_room = room.count_free if uses_reserve else room.count_spare
-        capacity = ordered + count_room(view.pod, member.pods.nodes)
+        # Pods that the member runs beyond its order would serve for a larger share too.
+        running = min(member.resolved_replicas, member.pods.scheduled)
+        capacity = max(ordered, running) + count_room(view.pod, member.pods.nodes)
         if may_launch:
             capacity += room.count_launchable(view.pod, view.service.spec.replicas)
         self._capacities[name] = capacity

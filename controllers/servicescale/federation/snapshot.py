@@ -39,7 +39,7 @@ def build_member_views(
         elif name in unconfirmed:
             member = MemberView(cluster, is_selected, is_reachable=False)
         else:
-            member = _view_reachable_member(service, cluster, is_selected, caches, write_errors.get(name))
+            member = _view_reachable_member(service, cluster, is_selected, caches, write_errors.get(name), now)
         if member and (matters or member.deployment):
             members[name] = member
     return members
@@ -64,13 +64,24 @@ def _view_unreachable_member(
 
 
 def _view_reachable_member(
-    service: FederatedService, cluster: MemberCluster, is_selected: bool, caches: MemberCaches, error: ApiError | None
+    service: FederatedService,
+    cluster: MemberCluster,
+    is_selected: bool,
+    caches: MemberCaches,
+    error: ApiError | None,
+    now: datetime,
 ) -> MemberView:
     key = service.metadata.key
     deployment = caches.deployments.get(key)
     if deployment and is_owned_by(deployment, service, cluster.name):
-        pods = caches.summarize_pods(service)
-        return MemberView(cluster, is_selected, deployment=deployment, pods=pods, write_error=error)
+        return MemberView(
+            cluster,
+            is_selected,
+            deployment=deployment,
+            pods=caches.summarize_pods(service),
+            has_engaged_failover=caches.has_engaged_failover(now),
+            write_error=error,
+        )
     if deployment or key in caches.deployments.unreadable:
         return MemberView(cluster, is_selected, blocker=FederationReason.NAME_TAKEN)
     if not caches.has_namespace(key.namespace):

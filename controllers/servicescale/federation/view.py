@@ -54,6 +54,7 @@ class MemberView:
     deployment: ServiceDeployment | None = None
     """Only if it is this service's."""
     pods: MemberPods = field(default_factory=MemberPods)
+    has_engaged_failover: bool = False
     write_error: ApiError | None = None
 
     @property
@@ -75,6 +76,11 @@ class MemberView:
     @property
     def needs_cover(self) -> bool:
         return self.is_lost or self.is_draining
+
+    @property
+    def resolved_replicas(self) -> int:
+        """What the member's own intents make of its count. Its HPA or a Failover may have raised that."""
+        return (self.deployment.status.desired_replicas or 0) if self.deployment else 0
 
     @property
     def observed_deployment(self) -> ServiceDeployment | None:
