@@ -1,6 +1,9 @@
 """Floors that go up for pods on lost nodes and down for more critical tiers, on virtual time."""
 
+import random
 from datetime import timedelta
+
+import pytest
 
 from servicescale.failover.planning import tier_order
 from servicescale.runtime.resources import PODS
@@ -11,7 +14,7 @@ TWO_RAISED = [{"tiers": [0, 2], "percent": 200}]
 
 
 def start_with_two_nodes(cluster, services, second_node_cores, **spec):
-    """Every pod is on node-0, until it is full."""
+    """The first service has two of its pods on node-0, which they fill."""
     cluster.add_node(2)
     cluster.start(second_node_cores, services, **spec)
 
@@ -99,3 +102,34 @@ def test_the_room_of_an_unreadable_pod_is_not_free(env, cluster):
     cluster.engage()
     env.advance(30)
     assert (cluster.ready, len(env.server.list(PODS))) == ({"pay": 4, "batch": 2}, 8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_the_tiers_settle_in_their_order_whatever_nodes_come_and_go(env, cluster, seed):
+    rng = random.Random(seed)
+    bases = {f"tier-{tier}": rng.randint(1, 3) for tier in range(3)}
+    services = [(name, (base, int(name[-1]))) for name, base in bases.items()] + [("batch", (2, 5))]
+    rng.shuffle(services)
+    spare_nodes = {f"node-{index}": rng.randint(1, 4) for index in range(3)}
+    for cores in spare_nodes.values():
+        cluster.add_node(cores)
+    # The last node is never lost, and holds every base.
+    cluster.start(sum(bases.values()), dict(services), scaleUp=[{"tiers": [0, 1, 2], "percent": 200}])
+    cluster.activate()
+    lost = set()
+    for _ in range(5):
+        node_name = rng.choice(sorted(spare_nodes))
+        lost ^= {node_name}
+        cluster.set_node_ready(node_name, node_name not in lost)
+        env.advance(15)
+        settled = cluster.replicas
+        env.assert_stays(lambda settled=settled: cluster.replicas == settled, 12)
+
+        ready = cluster.ready
+        assert all(settled[name] >= base for name, base in bases.items())
+        short = [name for name, base in bases.items() if ready[name] < 2 * base]
+        if short:
+            cores = sum(bases.values()) + sum(spare_nodes[name] for name in spare_nodes.keys() - lost)
+            assert (sum(ready.values()), ready["batch"]) == (cores, 0)
+            assert all(ready[name] <= base for name, base in bases.items() if name > short[0])

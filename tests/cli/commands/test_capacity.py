@@ -87,6 +87,7 @@ def test_a_plan_without_a_zone(offline_cli, stored, flags, lost_zone, verdict, c
     plan = json.loads(result.stdout)
     assert (plan["lostZone"], plan["verdict"], result.returncode) == (lost_zone, verdict, int(verdict != "Viable"))
     assert read_cores(plan["resources"], "needed", "shed", "headroom") == cores
+    assert plan["lostReplicas"] == (1 if lost_zone else 0)
     assert plan["notGoverned"] == {"workloads": 1, "pods": 1, "requested": {"cores": 2, "memoryBytes": 0}}
 
 
@@ -117,3 +118,8 @@ def test_size_prices_the_nodes_that_can_go(offline_cli, tmp_path, monkeypatch):
 def test_size_exits_1_if_it_has_no_answer(offline_cli, pay, error):
     result = run_on_files(offline_cli, manifests(node("n1", 4), pay), "failover", "size", "east")
     assert result.returncode == 1 and error in result.stderr
+
+
+def test_size_refuses_nodes_without_their_workloads(offline_cli):
+    result = run_on_files(offline_cli, manifests(node("n1", 4)), "failover", "size", "east")
+    assert result.returncode == 2 and "no workload to size for" in result.stderr

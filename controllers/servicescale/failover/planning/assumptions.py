@@ -78,6 +78,6 @@ def build_demand(plan_input: PlanInput, lost_zone: str | None, now: datetime) ->
 
 def _rank_by_severity(plan: AssumedPlan) -> tuple[int, int, float, int, int]:
     summary = plan.report.summarize(plan.demand.now)
-    lost_pods = sum(plan.demand.scheduled.count_lost(service.workload) for service in plan.demand.raised)
+    lost_pods = plan.demand.count_lost_raised()
     severity = _WORST_LAST.index(plan.report.verdict)
     return severity, summary.unplaced_replicas, summary.extra_cost_per_hour, summary.shed_replicas, lost_pods

@@ -100,6 +100,9 @@ class FailoverDemand:
         floor = service.floor_with_replacements
         return 0 if floor is None else self.resolve_with_floor(service.scale, floor) - service.goal
 
+    def count_lost_raised(self) -> int:
+        return sum(self.scheduled.count_lost(service.workload) for service in self.raised)
+
     def count_attainable(self, service: PlannedService) -> int:
         """Return a raised service's goal, less the pods that cannot be created."""
         refused = self.refused.get(service.workload)

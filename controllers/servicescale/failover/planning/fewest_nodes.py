@@ -50,7 +50,7 @@ class FleetSize:
 
 
 def find_fewest_nodes(plan_input: PlanInput, assumptions: ViabilityAssumptions, now: datetime) -> FleetSize:
-    """It does no I/O. Raises InputError if the assumptions name a zone that has no node."""
+    """It does no I/O. Raises InputError if there is no pod, or no node in the zone to lose."""
     cluster = plan_input.capacity.cluster
     todays_cluster = replace(cluster, nodes=[node for node in cluster.nodes if not node.in_flight], pools=())
     plan_input = replace(plan_input, capacity=replace(plan_input.capacity, cluster=todays_cluster))
@@ -75,6 +75,10 @@ class _NodeSearch:
         self._trials_left = max(_MIN_TRIALS, min(_MAX_TRIALS, _MAX_PODS_IN_ALL_TRIALS // pod_count))
 
     def run(self) -> FleetSize:
+        if not self._day.has_workload_pods:
+            raise InputError(
+                "there is no workload to size for, so every node would look spare; add the workloads or pods"
+            )
         removed = [] if self._has_blocker() else self._search()
         # The trials only schedule. The answer must also pass the whole plan, as it would be run after the drain.
         step = self._first_step

@@ -48,6 +48,11 @@ class NormalDay:
                 self.unschedulable.append(group)
         self.movable = _interleave([*self._list_movable(self._movable_by_node), *self._pending])
 
+    @property
+    def has_workload_pods(self) -> bool:
+        scheduled = (group for node in self._capacity.cluster.nodes for group in node.pods)
+        return bool(self._capacity.pending) or not all(map(is_per_node, scheduled))
+
     def reschedule(self, removed: Collection[str], way: Rescheduling) -> CapacitySnapshot | None:
         """Return the snapshot without these nodes, or None if a pod is left with no node."""
         removed = set(removed)

@@ -25,6 +25,8 @@ from servicescale.workloads.refs import WorkloadRef
 class PlanTotals:
     needed: CpuAndMemory
     """What the raised pods that have no node request, with the replacements of lost pods."""
+    lost_pods: int
+    """The pods that the raised tiers have on lost nodes."""
     shed: CpuAndMemory
     launched: CpuAndMemory
     headroom: CpuAndMemory
@@ -55,7 +57,9 @@ def compute_plan_totals(demand: FailoverDemand, report: ViabilityReport) -> Plan
     launched = sum((CpuAndMemory.of(node.allocatable) for node in report.new_nodes), CpuAndMemory())
     scheduled = [group for node in cluster.nodes for group in node.pods]
     ungoverned = sum_ungoverned([*scheduled, *demand.capacity.pending], demand.governing)
-    return PlanTotals(needed, shed, launched, _measure_room(demand) + launched - needed, ungoverned)
+    return PlanTotals(
+        needed, demand.count_lost_raised(), shed, launched, _measure_room(demand) + launched - needed, ungoverned
+    )
 
 
 def _collect_shed_goals(demand: FailoverDemand) -> dict[WorkloadRef, int]:

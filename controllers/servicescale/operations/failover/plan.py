@@ -82,6 +82,7 @@ def dump_plan(plan: oneshot.OneShotPlan, calls: CallGraph | None = None) -> Json
         "obstacles": dump_issues(issues),
         "assumptions": plan.assumptions.dump(),
         "lostZone": plan.lost_zone,
+        "lostReplicas": plan.totals.lost_pods,
         "zones": [{"zone": zone, "verdict": str(verdict)} for zone, verdict in plan.verdicts_by_zone.items()],
         "resources": {
             "needed": plan.totals.needed.dump(),

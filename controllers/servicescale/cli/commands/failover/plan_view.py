@@ -60,6 +60,8 @@ def _describe_lost_zone(plan: Json) -> Iterator[str]:
 
 def _describe_resources(plan: Json) -> Iterator[str]:
     resources = plan["resources"]
+    if plan["lostReplicas"]:
+        yield f"The raised tiers must also replace {pluralize(plan['lostReplicas'], 'pod')} on lost nodes."
     needed = amounts.describe_amount(resources["needed"])
     yield f"The raised tiers need {needed} more, and the shed frees {amounts.describe_amount(resources['shed'])}."
     yield f"Headroom after the deepest shed: {amounts.describe_amount(resources['headroom'])}."
