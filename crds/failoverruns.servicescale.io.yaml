@@ -314,12 +314,14 @@ spec:
                       type: string
                       enum:
                       - StartRequested
+                      - HoldRequested
                       - StepRequested
                       - ResumeRequested
                       - PhaseChanged
                       - StepTaken
+                      - Interrupted
                     message:
-                      description: The person's reason, the phase, or how far the step went.
+                      description: The person's reason, the phase, how far the step went, or why the run was interrupted.
                       type: string
                     by:
                       description: Who asked.

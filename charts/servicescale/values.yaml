@@ -55,6 +55,9 @@ extraTargetKinds: []
 # The Deployments whose wedged rollouts are repaired: governed, all or "off".
 healReplicaSets: governed
 
+# The Prometheus that Failovers' gates are asked of, such as http://prometheus-operated.monitoring:9090.
+prometheusURL: ""
+
 # Let the group `nodes` serve NodeClasses with `spec.sandbox`, for which it makes up Nodes and writes ConfigMaps.
 sandboxProvider: false
 

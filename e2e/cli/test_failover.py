@@ -26,6 +26,7 @@ def test_a_fleet_is_adopted_failed_over_and_restored_to_what_its_owner_set_meanw
     assert f"1 replica, decided by failover-{failover}" in stated.stdout and "overridden" in stated.stderr
     cli("failover", "exempt", failover, f"{namespace}/geo")
     status = json.loads(cli("failover", "status", failover, "-ojson").stdout)
+    assert status["spec"]["incident"].pop("start").keys() == {"by", "time"}
     assert status["spec"]["incident"] == {"percent": {"0": 150}, "exempt": [f"{namespace}/geo"]}
     ns.wait_replicas(geo=2)
 
@@ -43,4 +44,5 @@ def test_a_drill_replaces_a_stale_incident_and_warns_of_a_switch_in_git(ns):
     result = ns.cluster.cli(*start, "--yes", "--no-wait")
     assert "holds spec.active (kustomize-controller)" in result.stderr
     incident = ns.get(FAILOVERS, name)["spec"]["incident"]
+    assert incident.pop("start").keys() == {"by", "time"}
     assert incident.pop("until") and incident == {"namespaces": [ns.namespace], "shedding": "All"}

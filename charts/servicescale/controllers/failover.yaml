@@ -1,3 +1,7 @@
+{{- with .Values.prometheusURL }}
+args:
+  - {{ printf "--prometheus-url=%s" . | quote }}
+{{- end }}
 observes:
   - {apiGroups: [servicescale.io], resources: [failovers, servicescales], verbs: [get, list, watch]}
   - {apiGroups: [servicescale.io], resources: [failovers/status], verbs: [patch]}
@@ -17,5 +21,7 @@ observes:
   - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ quote .resource }}], verbs: [get]}
   {{- end }}
 acts:
+  - {apiGroups: [servicescale.io], resources: [failoverruns], verbs: [get, list, create, delete]}
+  - {apiGroups: [servicescale.io], resources: [failoverruns/status], verbs: [patch]}
   - {apiGroups: [servicescale.io], resources: [failovers, servicescales], verbs: [patch]}
   - {apiGroups: [servicescale.io], resources: [intents], resourceNames: [failover], verbs: [write]}

@@ -401,7 +401,7 @@ spec:
                     format: date-time
                     pattern: ^[0-9-]{10}[Tt][0-9:]{8}(\.[0-9]+)?([Zz]|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$
                   start:
-                    description: Who last ran `failover start`, and why.
+                    description: Who ran `failover start`, and why. A later start with a reason replaces it.
                     type: object
                     properties:
                       by:

@@ -117,6 +117,12 @@ class Failover(Model):
     def shedding(self) -> Shedding:
         return self.incident.shedding or self.spec.shedding
 
+    @property
+    def step_request(self) -> StepRequest | None:
+        """The step that a person has asked for, unless the Failover has been engaged again since."""
+        request = self.incident.step
+        return request if request and request.activation == self.status.activations else None
+
     def should_be_active(self, now: datetime) -> bool:
         """Whether the spec asks for the failover to be engaged at this time."""
         if not self.spec.active or self.metadata.deletion_timestamp:

@@ -30,10 +30,12 @@ class RunVerdict(StrEnum):
 
 class RunEventType(StrEnum):
     START_REQUESTED = "StartRequested"
+    HOLD_REQUESTED = "HoldRequested"
     STEP_REQUESTED = "StepRequested"
     RESUME_REQUESTED = "ResumeRequested"
     PHASE_CHANGED = "PhaseChanged"
     STEP_TAKEN = "StepTaken"
+    INTERRUPTED = "Interrupted"
 
 
 @model
@@ -95,7 +97,7 @@ class RunEvent(Model):
     type: RunEventType
     """What happened."""
     message: str = ""
-    """The person's reason, the phase, or how far the step went."""
+    """The person's reason, the phase, how far the step went, or why the run was interrupted."""
     by: str | None = None
     """Who asked."""
 

@@ -185,7 +185,7 @@ class Incident(Model):
     until: Time | None = None
     """When the failover ends by itself."""
     start: IncidentAction | None = None
-    """Who last ran `failover start`, and why."""
+    """Who ran `failover start`, and why. A later start with a reason replaces it."""
     hold: IncidentAction | None = None
     """While this is present, the failback takes no step, not even the first."""
     resume: IncidentAction | None = None

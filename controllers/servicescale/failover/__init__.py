@@ -8,6 +8,13 @@ Three controllers share the informers in `caches` and the memory in `state`, and
    `floors`, and its other `results` go into the status. `deadlines` tells the planner which orders have had no effect.
 3. `intent_controller` writes on each ServiceScale the intent that `policy` computes from the phase and those orders.
 
+Two more controllers stand beside them, so that neither Prometheus nor a record can delay a failover:
+
+- `gate_controller` asks `prometheus` for each gate, and `gates` judges the answers. `holds` says from those answers
+  and from `spec.incident` whether the failback may move.
+- `run_controller` writes a FailoverRun. `run_record` builds it from each status, in which `objectives` keeps the run's
+  start, end and objectives.
+
 Nothing here writes a workload: the scale controller resolves the intents and sets the counts. `services` holds the
 view of the ServiceScales that the controllers and the planner share, and `reasons` the reason codes.
 

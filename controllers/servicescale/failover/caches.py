@@ -1,4 +1,4 @@
-"""The informers that all three failover controllers read."""
+"""The informers that all the failover controllers read."""
 
 from typing import Any
 

@@ -6,8 +6,9 @@ from servicescale.api.conditions import READY
 from servicescale.api.failover import FINALIZER, Failover, FailoverStatus, Phase
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
-from servicescale.failover import phases
+from servicescale.failover import gates, holds, phases
 from servicescale.failover.caches import FailoverCaches
+from servicescale.failover.gates import GateReadings
 from servicescale.failover.metrics import export_failover_metrics
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.state import ActivationState
@@ -26,17 +27,21 @@ class FailoverController(Controller[Key]):
     name = "failover"
     workers = 4
 
-    def __init__(self, context: Context, caches: FailoverCaches, state: ActivationState) -> None:
+    def __init__(
+        self, context: Context, caches: FailoverCaches, state: ActivationState, readings: GateReadings
+    ) -> None:
         super().__init__(context)
         self._failovers = caches.failovers
         self._scales = caches.scales
         self._state = state
+        self._readings = readings
         self.required_caches = caches.informers
         caches.failovers.subscribe(self._on_failover)
         caches.scales.subscribe(self._on_scale)
         state.write_failed.subscribe(self._enqueue_affected)
         state.autoscaler_changed.subscribe(lambda _: self._enqueue_affected())
         state.result_changed.subscribe(self.enqueue)
+        readings.subscribe(self.enqueue)
         export_failover_metrics(caches.failovers, lambda: self.is_leading)
 
     def on_started_leading(self) -> None:
@@ -51,10 +56,12 @@ class FailoverController(Controller[Key]):
         now = self.clock.now()
         services = self._state.snapshot_services(failover)
         result = self._state.get_result(failover)
+        reading = self._readings.get(failover)
         if self.observe:
-            await self._write_status(failover, phases.compute_observing_status(failover, services, result, now))
+            status = phases.compute_observing_status(failover, services, result, now)
+            await self._write_status(failover, gates.add_gates(failover, status, reading, now))
             return None
-        decision = phases.decide_status(failover, services, result, now)
+        decision = phases.decide_status(failover, services, result, now, reading)
         if decision.status.phase is Phase.STANDBY:
             return await self._reconcile_standby(failover, decision.status)
         meta = failover.metadata
@@ -65,7 +72,11 @@ class FailoverController(Controller[Key]):
             await self._patch(failover, metadata={}, spec={"active": False})
             self._record_event(failover, FailoverReason.ENDED, "incident.until has passed")
             return Requeue()
+        if abort_reason := gates.find_abort_reason(failover, reading, now):
+            await self._abort_drill(failover, abort_reason)
+            return Requeue()
         await self._write_status(failover, decision.status)
+        self._report_hold(failover, decision.status)
         return Requeue.at(decision.wake_at)
 
     async def _get_confirmed(self, key: Key) -> Failover | None:
@@ -97,6 +108,17 @@ class FailoverController(Controller[Key]):
         if not meta.deletion_timestamp:
             await self._write_status(failover, status)
         return None
+
+    async def _abort_drill(self, failover: Failover, reason: str) -> None:
+        await self._patch(failover, metadata={}, spec={"active": False, "incident": {"abortReason": reason}})
+        meta = failover.metadata
+        self.events.record(FAILOVERS, meta.key, meta.uid, Event.warning(FailoverReason.DRILL_ABORTED, reason))
+
+    def _report_hold(self, failover: Failover, status: FailoverStatus) -> None:
+        hold = status.hold
+        previous = failover.status.hold
+        if hold and (previous is None or previous.since != hold.since):
+            self._record_event(failover, holds.get_reason(hold), hold.message)
 
     async def _has_remaining_intents(self, failover: Failover) -> bool:
         """Ask the server, not the cache: an intent that outlived its Failover would hold its service for good."""

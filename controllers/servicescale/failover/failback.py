@@ -20,8 +20,18 @@ class TierRoom(NamedTuple):
     """Whether pods are still leaving, or the planner has yet to answer."""
 
 
+def build_start(now: datetime) -> FailbackProgress:
+    """Return a failback that has yet to take its first step."""
+    return FailbackProgress(floor_percent=0, cap_percent=0, step_time=now)
+
+
 def build_first_step(failover: Failover, now: datetime) -> FailbackProgress:
-    return FailbackProgress(floor_percent=failover.spec.failback.step_percent, cap_percent=0, step_time=now)
+    return FailbackProgress(floor_percent=_get_step_percent(failover), cap_percent=0, step_time=now)
+
+
+def _get_step_percent(failover: Failover) -> int:
+    """A drill that is doing harm gives everything back at once."""
+    return 100 if failover.incident.abort_reason else failover.spec.failback.step_percent
 
 
 def compute_deadline(failover: Failover, progress: FailbackProgress) -> datetime:
@@ -32,6 +42,11 @@ def compute_deadline(failover: Failover, progress: FailbackProgress) -> datetime
 
 
 def compute_next_step_time(failover: Failover, progress: FailbackProgress) -> datetime:
+    """The interval paces only the steps that the controller takes by itself, after the first."""
+    incident = failover.incident
+    is_stepped_by_hand = failover.spec.failback.manual or incident.hold
+    if progress.floor_percent == 0 or is_stepped_by_hand or incident.abort_reason:
+        return progress.step_time
     return progress.step_time + times.parse_duration(failover.spec.failback.interval)
 
 
@@ -61,7 +76,7 @@ def advance(
         if room.has_room or is_last_step:
             return replace(progress, cap_percent=percent, cap_tier=tier, moved_at=now)
     if not is_last_step and now >= compute_next_step_time(failover, progress):
-        next_percent = min(100, percent + failover.spec.failback.step_percent)
+        next_percent = min(100, percent + _get_step_percent(failover))
         return replace(progress, floor_percent=next_percent, step_time=now, moved_at=now)
     return progress
 

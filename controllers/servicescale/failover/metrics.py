@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from servicescale.api.failover import VIABLE, Failover, Phase
+from servicescale.api.failover import VIABLE, Failover, GateState, HoldCause, Phase
 from servicescale.runtime import metrics
 from servicescale.runtime.informer import Informer
 
@@ -23,6 +23,8 @@ _planned_replicas = metrics.Gauge(
     "servicescale.failover.plan.replicas", "Pods that a Failover would raise, shed or not place."
 )
 _planned_nodes = metrics.Gauge("servicescale.failover.plan.nodes", "Nodes that a Failover would launch.")
+_held = metrics.Gauge("servicescale.failover.held", "1 for the cause that holds a Failover's failback.")
+_gates = metrics.Gauge("servicescale.failover.gates", "Gates of a Failover that are passing, failing or unknown.")
 
 
 def export_failover_metrics(failovers: Informer[Failover], is_leading: Callable[[], bool]) -> None:
@@ -43,6 +45,8 @@ def export_failover_metrics(failovers: Informer[Failover], is_leading: Callable[
     _viable.read_from(partial(read_all, _read_viable))
     _planned_replicas.read_from(partial(read_all, _read_planned_replicas))
     _planned_nodes.read_from(partial(read_all, _read_planned_nodes))
+    _held.read_from(partial(read_all, _read_held))
+    _gates.read_from(partial(read_all, _read_gates))
 
 
 def _read_phase(failover: Failover) -> list[metrics.Reading]:
@@ -67,6 +71,16 @@ def _read_replicas(failover: Failover) -> list[metrics.Reading]:
         for state, count in counts.items():
             readings.append((count, {"tier": str(tier.tier), "action": tier.action, "state": state}))
     return readings
+
+
+def _read_held(failover: Failover) -> list[metrics.Reading]:
+    hold = failover.status.hold
+    return [(int(hold is not None and hold.cause is cause), {"cause": cause.lower()}) for cause in HoldCause]
+
+
+def _read_gates(failover: Failover) -> list[metrics.Reading]:
+    states = [gate.state for gate in failover.status.gates or ()]
+    return [(states.count(state), {"state": state.lower()}) for state in GateState]
 
 
 def _read_viable(failover: Failover) -> list[metrics.Reading]:

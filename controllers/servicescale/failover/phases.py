@@ -5,10 +5,19 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from servicescale.api.conditions import Readiness, ReadinessState, build_conditions
-from servicescale.api.failover import Blocked, Capacity, FailbackProgress, Failover, FailoverStatus, Phase
+from servicescale.api.failover import (
+    Blocked,
+    Capacity,
+    FailbackProgress,
+    Failover,
+    FailoverStatus,
+    HoldStatus,
+    Phase,
+)
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
-from servicescale.failover import failback, notices, policy, timeline, verdict
+from servicescale.failover import failback, gates, holds, notices, objectives, policy, timeline, verdict
+from servicescale.failover.gates import GateReading
 from servicescale.failover.progress import (
     ServiceProgress,
     add_wait_causes,
@@ -43,7 +52,11 @@ class UnsettledServices:
 
 
 def decide_status(
-    failover: Failover, services: ServiceSnapshot, result: PlannerResult, now: datetime
+    failover: Failover,
+    services: ServiceSnapshot,
+    result: PlannerResult,
+    now: datetime,
+    reading: GateReading | None = None,
 ) -> StatusDecision:
     failover = replace(failover, status=_clamp_times(failover.status, now))
     result = _drop_if_outdated(failover, result)
@@ -51,12 +64,16 @@ def decide_status(
         progress = add_wait_causes(measure_engaged(failover, services), result.wait_causes)
         decision = _decide_engaged(failover, progress, now)
     else:
-        decision = _decide_failback(failover, services, result, now)
+        progress = None
+        decision = _decide_failback(failover, services, result, reading, now)
     status = verdict.add_verdict(failover, decision.status, result, decision.blocked_raise, now)
     status = notices.add_notices(failover, status, services)
     is_engaged = status.phase in policy.ENGAGED_PHASES
     capacity = _choose_capacity(failover.status.capacity, result.capacity) if is_engaged else None
-    return replace(decision, status=replace(status, capacity=capacity))
+    run = objectives.summarize_run(failover, status, progress, now)
+    status = gates.add_gates(failover, replace(status, capacity=capacity, run=run), reading, now)
+    wake_times = [time for time in (decision.wake_at, objectives.find_next_deadline(run)) if time]
+    return replace(decision, status=status, wake_at=min(wake_times, default=None))
 
 
 def compute_observing_status(
@@ -110,6 +127,7 @@ def _decide_engaged(failover: Failover, services: Sequence[ServiceProgress], now
         activations=previous.activations,
         activated_at=previous.activated_at,
         engaged_at=engaged_at,
+        hold=holds.find_requested_hold(failover, now),
         record=timeline.record_engaged(previous.record, services, now),
     )
     wake_times = [deadline] if phase is Phase.ENGAGING else []
@@ -148,10 +166,13 @@ def _describe_engaged(total: int, unsettled: UnsettledServices) -> Readiness:
 
 
 def _decide_failback(
-    failover: Failover, snapshot: ServiceSnapshot, result: PlannerResult, now: datetime
+    failover: Failover, snapshot: ServiceSnapshot, result: PlannerResult, reading: GateReading | None, now: datetime
 ) -> StatusDecision:
     previous = failover.status
-    step = previous.failback or failback.build_first_step(failover, now)
+    step = previous.failback or failback.build_start(now)
+    first_step = failback.build_first_step(failover, now)
+    if step.floor_percent == 0 and holds.may_move(failover, step, first_step, reading, now):
+        step = first_step
     services = measure_failback(failover, snapshot, step)
     deadline = failback.compute_deadline(failover, step)
     # A service that was past one deadline is not waited for again, so it costs one wait and not one in every step.
@@ -164,7 +185,12 @@ def _decide_failback(
     if not failback.has_moved_caps(step):
         # The caps of a step wait for its floors alone.
         awaited = [service for service in awaited if service.is_floor]
-    next_step = step if awaited else failback.advance(failover, step, services, result, now)
+    if step.floor_percent == 0:
+        move = first_step
+    else:
+        move = step if awaited else failback.advance(failover, step, services, result, now)
+    hold = holds.find_hold(failover, step, move, reading, now)
+    next_step = move if holds.may_move(failover, step, move, reading, now) else step
     if next_step == step:
         wake_times = (failback.compute_next_step_time(failover, step), deadline)
         wake_at = min((time for time in wake_times if time > now), default=None)
@@ -172,10 +198,11 @@ def _decide_failback(
         services = measure_failback(failover, snapshot, next_step)
         wake_at = now
 
-    readiness = _describe_failback(next_step, services)
+    readiness = _describe_failback(next_step, services, hold)
     status = replace(
         _build_status(failover, Phase.FAILING_BACK, readiness, services, unsettled.blocked, now),
         failback=next_step,
+        hold=hold,
         record=timeline.record_restored(previous.record, {service.tier for service in services}, now),
     )
     return StatusDecision(status, wake_at)
@@ -192,12 +219,16 @@ def _is_failback_complete(
     return not any(failover.intent_name in service.scale.status.observed_intents for service in unsettled.awaited)
 
 
-def _describe_failback(step: FailbackProgress, services: Sequence[ServiceProgress]) -> Readiness:
+def _describe_failback(
+    step: FailbackProgress, services: Sequence[ServiceProgress], hold: HoldStatus | None
+) -> Readiness:
     message = f"floors are {step.floor_percent}% and caps {step.cap_percent}% of the way back"
     capped_tiers = [service.tier for service in services if not service.is_floor]
     if step.cap_tier is not None and any(tier > step.cap_tier for tier in capped_tiers):
         message += f", down to tier {step.cap_tier}"
-    return Readiness(ReadinessState.RECONCILING, Phase.FAILING_BACK, message)
+    if hold is None:
+        return Readiness.reconciling(Phase.FAILING_BACK, message)
+    return Readiness.reconciling(holds.get_reason(hold), f"{message}; {hold.message}")
 
 
 def _find_unsettled(
@@ -222,6 +253,7 @@ def _build_standby_status(failover: Failover, now: datetime) -> FailoverStatus:
         _build_status(failover, Phase.STANDBY, readiness, (), (), now),
         trace=None,
         engaged_at=None,
+        hold=None,
         record=timeline.record_restored(failover.status.record, (), now),
     )
 

@@ -2,7 +2,7 @@
 
 from enum import Enum, StrEnum
 
-from servicescale.api.failover import UNREADABLE, Failover
+from servicescale.api.failover import HELD, UNREADABLE, Failover
 from servicescale.api.scale import FAILOVER_PREFIX, Intent
 
 
@@ -12,9 +12,30 @@ class FailoverReason(StrEnum):
     SERVICES_BLOCKED = "ServicesBlocked"
     OBSERVING = "Observing"
     ENDED = "Ended"
+    DRILL_ABORTED = "DrillAborted"
+    RUN_NOT_RECORDED = "RunNotRecorded"
+    # Of the condition Ready, while the failback waits for a person or for a gate.
+    HELD_BY_PERSON = HELD
+    HELD_BY_GATE = "HeldByGate"
+    # Of the condition GatesPassing.
+    GATES_PASS = "GatesPass"
+    GATE_FAILING = "GateFailing"
+    GATE_UNKNOWN = "GateUnknown"
     # Of the condition Viable. While it is not True, its reason may also be a `PlanIssueKind`, or ServicesBlocked.
     FITS = "Fits"
     CLUSTER_UNREADABLE = UNREADABLE
+
+
+class RunReason(StrEnum):
+    """Reasons of a FailoverRun's conditions."""
+
+    IN_PROGRESS = "InProgress"
+    PASSED = "Passed"
+    OBJECTIVE_MISSED = "ObjectiveMissed"
+    NOT_MEASURED = "NotMeasured"
+    SERVICES_BLOCKED = "ServicesBlocked"
+    ABORTED = "Aborted"
+    INCOMPLETE = "Incomplete"
 
 
 class PlanIssueKind(StrEnum):

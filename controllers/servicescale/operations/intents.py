@@ -1,7 +1,6 @@
 """Setting and clearing one intent by hand."""
 
 import asyncio
-import getpass
 import re
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -25,6 +24,7 @@ from servicescale.api.scale import (
 )
 from servicescale.intents.resolution import Intents, drop_expired, get_priority, is_base, resolve
 from servicescale.intents.writer import write_intents
+from servicescale.operations.attribution import check_reason, read_username
 from servicescale.operations.durations import compute_expiry, parse_lifetime
 from servicescale.operations.explain import compute_effective_intents
 from servicescale.operations.references import Reference, read_service_scale
@@ -35,10 +35,7 @@ from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind,
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import ScalableWorkload
 
-_SELF_REVIEWS = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
 _MAX_SIGNATURE_LENGTH = 128
-# Python keeps the bytes of an argument that is not UTF-8 as lone surrogates.
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +70,7 @@ class IntentRequest:
         _check_range("--priority", priority, MAX_PRIORITY)
         if floor is not None and cap is not None and floor > cap:
             raise InputError("--min must not be above --max")
-        _check_reason(reason or "")
+        check_reason(reason or "")
         if is_base(writer) and (has_bound or priority is not None or lifetime is not None):
             raise InputError(
                 f"{writer} is a base intent, which takes no --min, --max, --priority or --for;"
@@ -88,13 +85,6 @@ class IntentRequest:
 def _check_range(flag: str, value: int | None, maximum: int) -> None:
     if value is not None and not 0 <= value <= maximum:
         raise InputError(f"{flag} must be from 0 to {maximum}")
-
-
-def _check_reason(reason: str) -> None:
-    if len(reason) > MAX_REASON:
-        raise InputError(f"--reason must be at most {MAX_REASON} characters")
-    if _SURROGATE.search(reason):
-        raise InputError("--reason must be UTF-8 text")
 
 
 class IntentChange(NamedTuple):
@@ -118,7 +108,7 @@ class IntentBuilder:
     async def create(cls, api: Api, request: IntentRequest) -> Self:
         intent = request.intent
         if request.freeze:
-            intent = replace(intent, reason=_sign_reason(intent.reason, await _read_username(api)))
+            intent = replace(intent, reason=_sign_reason(intent.reason, await read_username(api)))
         if request.lifetime:
             intent = replace(intent, expires_at=compute_expiry(times.now(), request.lifetime))
         return cls(api, replace(request, intent=intent))
@@ -236,19 +226,3 @@ def _sign_reason(reason: str | None, username: str) -> str:
         return signature
     suffix = f" ({signature})"
     return reason[: MAX_REASON - len(suffix)] + suffix
-
-
-async def _read_username(api: Api) -> str:
-    """Return the user as the API server knows them, or else the local login."""
-    try:
-        review = await api.create(_SELF_REVIEWS, {"apiVersion": _SELF_REVIEWS.api_version, "kind": _SELF_REVIEWS.kind})
-        return str(review["status"]["userInfo"]["username"])
-    except (ApiError, KeyError):
-        return _get_local_username()
-
-
-def _get_local_username() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "an unknown user"

@@ -47,7 +47,9 @@ def test_a_start_is_repeated_after_another_write_and_keeps_that_write(cli, env):
     other_write = {"spec": {"active": True, "incident": {"percent": {"1": 150}}}}
     env.server.before(lambda _: env.server.edit(FAILOVERS, "east", other_write), verb="patch")
     assert cli("failover", "start", "east", "--percent", "0=300", "--yes", "--no-wait").returncode == 0
-    assert get_spec(env)["incident"] == {"percent": {"0": 300, "1": 150}}
+    incident = get_spec(env)["incident"]
+    assert incident.pop("start").keys() == {"by", "time"}
+    assert incident == {"percent": {"0": 300, "1": 150}}
 
 
 def test_a_change_after_the_preview_cancels_the_start(cli, env):

@@ -52,6 +52,14 @@ def run(
         list[str] | None,
         typer.Option(metavar="COMMAND", help="An exec plugin that members' kubeconfigs may name. Can be repeated."),
     ] = None,
+    prometheus_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="SERVICESCALE_PROMETHEUS_URL",
+            help="The Prometheus that Failovers' gates are asked of.",
+        ),
+    ] = None,
     listen: serving.ListenOption = None,
     log_level: serving.LogLevelOption = serving.LogLevel.INFO,
     log_format: serving.LogFormatOption = None,
@@ -73,6 +81,7 @@ def run(
         sample_seconds,
         federation_namespace=federation_namespace,
         federation_exec_plugins=federation_exec_plugin or (),
+        prometheus_url=prometheus_url,
     )
     groups = select_groups(flags.parse_choices("--controllers", controllers, GROUPS), options)
     probe_address = probes.parse_address(listen) if listen else None

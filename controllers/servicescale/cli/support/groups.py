@@ -20,6 +20,7 @@ class GroupOptions:
     sample_seconds: float = 60
     federation_namespace: str = "servicescale"
     federation_exec_plugins: Sequence[str] = ()
+    prometheus_url: str | None = None
 
 
 def _build_scale_group(options: GroupOptions, context: Context) -> Controllers:
@@ -34,10 +35,10 @@ def _build_deployment_group(_: GroupOptions, context: Context) -> Controllers:
     return build_controllers(context)
 
 
-def _build_failover_group(_: GroupOptions, context: Context) -> Controllers:
+def _build_failover_group(options: GroupOptions, context: Context) -> Controllers:
     from servicescale.failover.controllers import build_controllers
 
-    return build_controllers(context)
+    return build_controllers(context, options.prometheus_url)
 
 
 def _build_schedule_group(_: GroupOptions, context: Context) -> Controllers:

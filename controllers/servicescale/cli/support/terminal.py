@@ -1,7 +1,6 @@
 """Printing: results to stdout, all else to stderr, and users' text always as text."""
 
 import json
-import re
 import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,9 +16,8 @@ from rich.text import Text
 
 from servicescale.api.keys import Json
 from servicescale.operations.reporting import Reporter
+from servicescale.operations.reporting import escape_controls as escape_controls
 
-# Control characters, line separators, and the marks that change the direction of text.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # Wide enough that a pipe gets whole lines.
 _PIPE_WIDTH = 10_000
 
@@ -40,11 +38,6 @@ context_prefix = ContextVar("context_prefix", default="")
 class OutputFormat(StrEnum):
     JSON = "json"
     YAML = "yaml"
-
-
-def escape_controls(value: object) -> str:
-    """Return one line in which control characters are visible and cannot steer the terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
 
 
 def format_line(value: object) -> str:

@@ -2,5 +2,7 @@
 
 `incident` turns a user's request into the spec that it leads to. `preview` says quickly which services that spec
 selects, and `plan` runs the failover planner on it. `activation` writes `spec.active` and `spec.incident`, and
-`progress` reads the status until the controllers have carried the change out.
+`progress` reads the status until the controllers have carried the change out. `holds` pauses and steps a failback.
+
+`runs` reads the FailoverRuns, `report` says what one shows, and `report_formats` prints that with its `chart`.
 """

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from servicescale.api import times
 from servicescale.api.errors import InputError, UserError
-from servicescale.api.failover import Failover, FailoverSpec, Phase
+from servicescale.api.failover import Failover, FailoverSpec, IncidentAction, Phase
+from servicescale.api.failover_spec import MAX_USERNAME
 from servicescale.api.keys import Json, Key
 from servicescale.api.meta import GenerationRef
-from servicescale.operations import objects
+from servicescale.operations import attribution, objects
 from servicescale.operations.failover import incident
 from servicescale.operations.failover.incident import ACTIVATION_FIELDS, IncidentRequest
 from servicescale.operations.failover.progress import is_observed, read_failover
@@ -40,13 +41,24 @@ async def prepare_start(api: Api, name: str, request: IncidentRequest, reporter:
     return started
 
 
+async def build_action(api: Api, reason: str | None) -> IncidentAction:
+    attribution.check_reason(reason or "")
+    username = await attribution.read_username(api)
+    return IncidentAction(by=username[:MAX_USERNAME], reason=reason or None, time=times.now().replace(microsecond=0))
+
+
 async def start(api: Api, name: str, request: IncidentRequest, confirmed: GenerationRef | None) -> Json:
     """`confirmed` is the generation that the user was shown and agreed to, if the user was asked."""
+    action = await build_action(api, request.reason)
 
     def build_spec(failover: Failover) -> FailoverSpec:
         if confirmed is not None and failover.metadata.stamp != confirmed:
             raise UserError(f"Failover {name} was changed while you decided, so nothing was done; run this again")
-        return incident.build_started_failover(failover, request, times.now()).spec
+        started = incident.build_started_failover(failover, request, times.now())
+        # Without a new reason, a start that continues a failover leaves its first author and reason in place.
+        if not request.reason and (started.incident.start or started.spec == failover.spec):
+            return started.spec
+        return replace(started.spec, incident=replace(started.incident, start=action))
 
     return await update_spec(api, name, build_spec)
 

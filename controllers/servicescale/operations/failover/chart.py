@@ -26,6 +26,8 @@ _LEFT = 52
 _RIGHT = _WIDTH - 110
 _TOP = 28
 _BOTTOM = _HEIGHT - 28
+# The lines reach this far beyond the start and the end, so that the counts before and after can be seen.
+_OVERHANG = 19
 _LINE_HEIGHT = 14
 _MIN_MARKER_LABEL_GAP = 76
 _MAX_TICKS = 6
@@ -43,7 +45,7 @@ class _Axes:
 
     def compute_x(self, seconds: float) -> float:
         share = min(max(seconds / self.max_seconds, 0), 1)
-        return _LEFT + share * (_RIGHT - _LEFT)
+        return _LEFT + _OVERHANG + share * (_RIGHT - _LEFT - 2 * _OVERHANG)
 
     def compute_x_at(self, time: datetime) -> float:
         return self.compute_x((time - self.started_at).total_seconds())
@@ -126,7 +128,7 @@ def _build_path(axes: _Axes, run: FailoverRun, tier: str) -> str:
         if tier in sample.ready:
             x = axes.compute_x(sample.seconds)
             y = axes.compute_y(sample.ready[tier])
-            commands.append(f"H{x:.1f}V{y:.1f}" if commands else f"M{x:.1f} {y:.1f}")
+            commands.append(f"H{x:.1f}V{y:.1f}" if commands else f"M{x - _OVERHANG:.1f} {y:.1f}")
     return "".join(commands) + f"H{_RIGHT}"
 
 

@@ -10,6 +10,7 @@ from servicescale.api.errors import InputError, UserError
 from servicescale.api.failover import MAX_PERCENT, Failover, Incident
 from servicescale.api.keys import Json, Key
 from servicescale.operations.applied import find_appliers
+from servicescale.operations.attribution import check_reason
 from servicescale.operations.durations import compute_expiry, parse_lifetime
 
 # The fields of the spec that are set at run time. All others are the policy, which belongs in Git.
@@ -25,6 +26,7 @@ class IncidentRequest:
     namespaces: tuple[str, ...] = ()
     # None for a real failover.
     drill_lifetime: timedelta | None = None
+    reason: str | None = None
 
     @property
     def is_drill(self) -> bool:
@@ -39,7 +41,9 @@ class IncidentRequest:
         drill: bool = False,
         namespaces: Sequence[str] = (),
         lifetime: str | None = None,
+        reason: str | None = None,
     ) -> Self:
+        check_reason(reason or "")
         if namespaces and not drill:
             raise InputError("-n limits only a drill; add --drill, or drop -n to fail over every namespace")
         if lifetime is not None and not drill:
@@ -51,6 +55,7 @@ class IncidentRequest:
             exempt=tuple(parse_service_key(text, None) for text in exempt),
             namespaces=tuple(dict.fromkeys(namespaces)),
             drill_lifetime=parse_lifetime(lifetime) if drill else None,
+            reason=reason,
         )
 
 
@@ -94,6 +99,7 @@ def build_started_failover(failover: Failover, request: IncidentRequest, now: da
     # An outage that comes during a drill must not inherit the drill's namespaces and its end.
     continues_incident = is_in_progress and was_drill == request.is_drill
     incident = merge_overrides(failover.incident if continues_incident else Incident(), request)
+    incident = replace(incident, step=None, abort_reason=None)
     if incident.until and incident.until <= now:
         incident = replace(incident, until=None)
     if request.drill_lifetime is not None:

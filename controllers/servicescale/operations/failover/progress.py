@@ -5,7 +5,7 @@ from collections.abc import Callable
 from servicescale.api import times
 from servicescale.api.conditions import READY
 from servicescale.api.errors import UserError
-from servicescale.api.failover import Failover, Phase
+from servicescale.api.failover import Failover, HoldCause, IncidentAction, Phase
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
@@ -25,8 +25,13 @@ def is_observed(failover: Failover) -> bool:
     return failover.status.observed_generation == failover.metadata.generation
 
 
+def is_waiting_for_person(failover: Failover) -> bool:
+    hold = failover.status.hold
+    return failover.status.phase is Phase.FAILING_BACK and hold is not None and hold.cause is not HoldCause.GATE
+
+
 def has_reached(failover: Failover, goal: Phase) -> bool:
-    """Raises UserError if the Failover will never reach the phase."""
+    """Whether there is nothing more to wait for. Raises UserError if the Failover will never reach the phase."""
     name = failover.metadata.name
     wants_active = goal is Phase.ACTIVE
     if failover.should_be_active(times.now()) != wants_active:
@@ -34,7 +39,7 @@ def has_reached(failover: Failover, goal: Phase) -> bool:
         raise UserError(f"Failover {name} was {verb} meanwhile; see `servicescale failover status {name}`")
     if not is_observed(failover):
         return False
-    if failover.status.phase is goal:
+    if failover.status.phase is goal or is_waiting_for_person(failover):
         return True
     ready = failover.status.find_condition(READY)
     if ready and ready.reason == ScaleReason.OBSERVING:
@@ -45,7 +50,7 @@ def has_reached(failover: Failover, goal: Phase) -> bool:
 async def wait_for_phase(
     api: Api, name: str, goal: Phase, timeout: float | None, reporter: Reporter, on_progress: Callable[[Failover], None]
 ) -> Json | None:
-    """Return the Failover once it is in this phase, or None if it failed back and was deleted."""
+    """Return the Failover once it is in this phase or held by a person, or None if it failed back and was deleted."""
     monitor = LeaderMonitor(api, ("failover", "scale"), reporter, may_give_up=timeout is None)
     async for raw in objects.poll(api, FAILOVERS, Key("", name), timeout, reporter):
         if raw is None:
@@ -89,6 +94,26 @@ def label_issue(issue: Json) -> str:
     if not issue["blocking"]:
         return "Warning"
     return "Unknown" if PlanIssueKind(issue["kind"]).is_unknown else "Blocker"
+
+
+def describe_actions(failover: Failover) -> list[str]:
+    """Return a line each for who started and who holds the failover, and for a gate that ended it."""
+    incident = failover.incident
+    actions = {
+        "Started": _describe_action(incident.start),
+        "Held": _describe_action(incident.hold),
+        "Ended early because": incident.abort_reason,
+    }
+    return [f"{label} {text}" for label, text in actions.items() if text]
+
+
+def _describe_action(action: IncidentAction | None) -> str | None:
+    if action is None:
+        return None
+    text = f"by {action.by or 'an unknown user'}"
+    if action.time:
+        text += f" at {times.format_time(action.time, 'seconds')}"
+    return f"{text}: {action.reason}" if action.reason else text
 
 
 def summarize_plan(plan: Json) -> str:

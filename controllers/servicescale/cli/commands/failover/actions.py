@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from servicescale.api import times
 from servicescale.api.errors import UserError
-from servicescale.api.failover import Failover, Phase
+from servicescale.api.failover import Failover, HoldCause, Phase
 from servicescale.api.keys import Json, Key
 from servicescale.api.wording import pluralize
 from servicescale.cli.commands.failover import plan_view, status_view
 from servicescale.cli.support import clusters, terminal
 from servicescale.cli.support.terminal import OutputFormat
-from servicescale.operations.failover import activation, preview, progress
+from servicescale.operations.failover import activation, holds, preview, progress
 from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest, build_planned_failover
 from servicescale.operations.objects import drop_managed_fields
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 
 # After this long, the preview shows the most that may change in place of the plan.
 _MAX_PREVIEW_SECONDS = 10
+
+# Ends a wait by raising a UserError.
+ProgressCheck = Callable[[Failover], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,13 +80,51 @@ async def start(api: Api, name: str, request: IncidentRequest, options: WaitOpti
 async def stop(api: Api, name: str, namespace: str | None, options: WaitOptions) -> None:
     result = await activation.stop(api, name, namespace)
     if result.is_failing_back:
-        failback = Failover.parse(result.raw).spec.failback
-        pace = f"it fails back by {failback.step_percent}% every {failback.interval}"
-        _report_write(api, f"Failover {name} is stopped", pace)
+        _report_write(api, f"Failover {name} is stopped", _describe_pace(Failover.parse(result.raw)))
     else:
         terminal.info(f"Failover {name} is not engaged.")
         options = replace(options, wait=False)
     await _wait_and_report(api, result.raw, Phase.STANDBY, options)
+
+
+async def hold(api: Api, name: str, reason: str | None, output: OutputFormat | None) -> None:
+    raw = await holds.edit_incident(api, name, holds.build_hold, reason)
+    _report_write(api, f"The failback of Failover {name} is held", _describe_pace(Failover.parse(raw)))
+    if output:
+        clusters.emit(drop_managed_fields(raw), output)
+
+
+async def resume(api: Api, name: str, reason: str | None, options: WaitOptions) -> None:
+    raw = await holds.edit_incident(api, name, holds.build_resume, reason)
+    failover = Failover.parse(raw)
+    now = times.now()
+    is_failing_back = failover.is_in_progress(now) and not failover.should_be_active(now)
+    _report_write(api, f"Failover {name} has no hold", _describe_pace(failover) if is_failing_back else "")
+    await _wait_and_report(api, raw, Phase.STANDBY, replace(options, wait=options.wait and is_failing_back))
+
+
+async def step(api: Api, name: str, reason: str | None, options: WaitOptions, *, skip_gates: bool) -> None:
+    raw = await holds.edit_incident(api, name, partial(holds.build_step, skip_gates=skip_gates), reason)
+    if request := Failover.parse(raw).incident.step:
+        _report_write(api, f"Failover {name} may go {request.to_percent}% of the way back")
+    await _wait_and_report(api, raw, Phase.STANDBY, options, _refuse_gate_hold)
+
+
+def _refuse_gate_hold(failover: Failover) -> None:
+    current = failover.status.hold
+    if progress.is_observed(failover) and current and current.cause is HoldCause.GATE:
+        raise UserError(f"{current.message}; the step goes on once the gate passes, or at once with --skip-gates")
+
+
+def _describe_pace(failover: Failover) -> str:
+    name = failover.metadata.name
+    failback = failover.spec.failback
+    if failover.incident.hold:
+        return f"it waits for `servicescale failover resume {name}` or `servicescale failover step {name}`"
+    if failback.manual:
+        return f"each step waits for `servicescale failover step {name}`"
+    pace = f"it fails back by {failback.step_percent}% every {failback.interval}"
+    return f"{pace} while its gates pass" if failback.gates else pace
 
 
 async def exempt(api: Api, name: str, services: Sequence[Key], output: OutputFormat | None, *, undo: bool) -> None:
@@ -106,9 +148,17 @@ async def show_status(api: Api, name: str | None, output: OutputFormat | None) -
         terminal.info("There is no Failover.")
 
 
-async def follow_progress(api: Api, name: str, goal: Phase, timeout: float | None) -> Json | None:
+async def follow_progress(
+    api: Api, name: str, goal: Phase, timeout: float | None, check: ProgressCheck | None = None
+) -> Json | None:
     with status_view.open_progress_display() as display:
-        return await progress.wait_for_phase(api, name, goal, timeout, terminal.REPORTER, display)
+
+        def on_progress(failover: Failover) -> None:
+            if check:
+                check(failover)
+            display(failover)
+
+        return await progress.wait_for_phase(api, name, goal, timeout, terminal.REPORTER, on_progress)
 
 
 async def _compute_plan(api: Api, failover: Failover, catalog: Sequence["InstanceType"]) -> "ComputedPlan":
@@ -152,13 +202,15 @@ def _report_write(api: Api, done: str, consequence: str = "") -> None:
         terminal.info(f"{done}.")
 
 
-async def _wait_and_report(api: Api, written: Json, goal: Phase, options: WaitOptions) -> None:
+async def _wait_and_report(
+    api: Api, written: Json, goal: Phase, options: WaitOptions, check: ProgressCheck | None = None
+) -> None:
     if not options.wait or api.dry_run:
         if options.output:
             clusters.emit(drop_managed_fields(written), options.output)
         return
     name = written["metadata"]["name"]
-    raw = await follow_progress(api, name, goal, options.timeout)
+    raw = await follow_progress(api, name, goal, options.timeout, check)
     if raw is None:
         terminal.info(f"Failover {name} has been deleted.")
         return
@@ -169,4 +221,7 @@ async def _wait_and_report(api: Api, written: Json, goal: Phase, options: WaitOp
         status_view.show_failover(failover)
     if failover.status.blocked_count:
         blocked = pluralize(failover.status.blocked_count, "service is", "services are")
-        raise UserError(f"Failover {name} is {goal}, but {blocked} blocked; `servicescale explain NAME -n NS` says why")
+        phase = failover.status.phase
+        raise UserError(
+            f"Failover {name} is {phase}, but {blocked} blocked; `servicescale explain NAME -n NS` says why"
+        )

@@ -8,6 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from servicescale.api.errors import InputError
+from servicescale.cli.commands.failover import hold_commands, run_commands
+from servicescale.cli.commands.failover.options import (
+    HiddenNamespaceOption,
+    HiddenYesOption,
+    NameArgument,
+    ReasonOption,
+    WaitOption,
+)
 from servicescale.cli.support import flags, terminal
 from servicescale.cli.support.clusters import run_on_clusters
 from servicescale.cli.support.flags import ContextsOption
@@ -17,11 +25,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Raise the critical tiers and shed the rest, and later fail back.")
 
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The Failover.")]
-WaitOption = Annotated[bool, typer.Option(help="Show the progress until it is done.")]
-# A Failover has no namespace and only `start` asks, but an alias or a script may give these flags to every command.
-HiddenNamespaceOption = Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)]
-HiddenYesOption = Annotated[bool, typer.Option("--yes", "-y", hidden=True)]
 PercentOption = Annotated[
     list[str] | None, typer.Option(metavar="TIER=P", help="Override a tier's percentage. Can be repeated.")
 ]
@@ -160,6 +163,7 @@ def start(
     lifetime: Annotated[
         str | None, typer.Option("--for", metavar="DURATION", help="How long a drill lasts. By default 30m.")
     ] = None,
+    reason: ReasonOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     wait: WaitOption = True,
     timeout: flags.TimeoutOption = None,
@@ -176,7 +180,7 @@ def start(
     from servicescale.operations.failover.incident import IncidentRequest
 
     request = IncidentRequest.parse(
-        percent or (), exempt or (), drill=drill, namespaces=namespaces or (), lifetime=lifetime
+        percent or (), exempt or (), drill=drill, namespaces=namespaces or (), lifetime=lifetime, reason=reason
     )
     options = actions.WaitOptions(wait, flags.parse_timeout(timeout), output)
     run_on_clusters(
@@ -265,3 +269,10 @@ def promote(
     run_on_clusters(
         kubeconfig, context, lambda api: promote(api, name, keys, new_tier, output), output, dry_run=dry_run
     )
+
+
+app.command()(hold_commands.hold)
+app.command()(hold_commands.resume)
+app.command()(hold_commands.step)
+app.command()(run_commands.history)
+app.command()(run_commands.report)

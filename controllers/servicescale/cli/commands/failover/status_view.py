@@ -11,11 +11,18 @@ from rich.table import Table
 from rich.text import Text
 
 from servicescale.api import times
-from servicescale.api.failover import VIABLE, Failover, Phase, TierProgress, TierRecord
+from servicescale.api.failover import VIABLE, Failover, FailoverStatus, Phase, TierProgress, TierRecord
 from servicescale.api.wording import pluralize
 from servicescale.cli.support import terminal
+from servicescale.failover.objectives import describe_objective
 from servicescale.failover.tiers import describe_promotion
-from servicescale.operations.failover.progress import describe_incident, describe_phase, is_observed, summarize_plan
+from servicescale.operations.failover.progress import (
+    describe_actions,
+    describe_incident,
+    describe_phase,
+    is_observed,
+    summarize_plan,
+)
 
 _BAR_WIDTH = 20
 _MIN_LOG_INTERVAL_SECONDS = 2
@@ -23,7 +30,7 @@ _MIN_LOG_INTERVAL_SECONDS = 2
 
 def show_failover(failover: Failover) -> None:
     status = failover.status
-    for line in [describe_phase(failover), *describe_incident(failover)]:
+    for line in [describe_phase(failover), *describe_actions(failover), *describe_incident(failover)]:
         terminal.show(line)
     if status.tiers:
         terminal.out.print(_build_tier_table(failover))
@@ -34,6 +41,7 @@ def show_failover(failover: Failover) -> None:
         if status.plan and status.is_true(VIABLE) and status.phase is Phase.STANDBY:
             detail = summarize_plan(status.plan.dump())
         terminal.show(f"Viable: {viable.status}. {detail}")
+    _show_gates_and_objectives(status)
     for record in status.record:
         terminal.show(_describe_record(record))
     for promotion in status.promotions or ():
@@ -46,6 +54,16 @@ def show_failover(failover: Failover) -> None:
         terminal.show(f"Blocked: {blocked.service}: {blocked.reason}")
     if status.blocked_count > len(status.blocked):
         terminal.show(f"Blocked: {status.blocked_count - len(status.blocked)} more")
+
+
+def _show_gates_and_objectives(status: FailoverStatus) -> None:
+    for gate in status.gates or ():
+        terminal.show(f"Gate {gate.name}: {gate.state}, {gate.message}".removesuffix(", "))
+    if status.run:
+        for objective in status.run.objectives:
+            terminal.show(
+                f"Objective {describe_objective(objective)}: {objective.state}, {objective.message}".removesuffix(", ")
+            )
 
 
 def _describe_record(record: TierRecord) -> str:
