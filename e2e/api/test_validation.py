@@ -30,6 +30,7 @@ REFUSED = {
     "no zone": (scale({"replicas": 1, "expiresAt": "2030-01-01T00:00:00"}), "spec.intents.oncall.expiresAt"),
     "no such zone": (scale({"replicas": 1, "expiresAt": "2030-01-01T00:00:00+99:00"}), "spec.intents.oncall.expiresAt"),
     "tier": (scale({"replicas": 1}, tier=6), "spec.tier"),
+    "dependency": (scale({"replicas": 1}, dependsOn=["data/geo/tiles"]), "spec.dependsOn[0]"),
     "count": (manifests.service_deployment("web", -1), "spec.replicas"),
     "two budgets": (
         manifests.service_deployment("web", 1, disruptionBudget={"minAvailable": 1, "maxUnavailable": 1}),
@@ -55,6 +56,7 @@ REFUSED = {
     "empty query": (failover(failback={"gates": [GATE | {"query": "", "max": 1}]}), "spec.failback.gates[0].query"),
     "objective": (failover(objectives=[{"tiers": [0], "readyWithin": "soon"}]), "spec.objectives[0].readyWithin"),
     "incident's tier": (failover(incident={"percent": {"9": 300}}), "spec.incident.percent"),
+    "promotion": (failover(incident={"tiers": {"geo": 0}}), "each key of tiers is a ServiceScale's NAMESPACE/NAME"),
     "exempt": (failover(incident={"exempt": ["geo"]}), "spec.incident.exempt[0]"),
     "selector": (failover(selector={"matchExpressions": [{"key": "a", "operator": "In"}]}), "spec.selector"),
 }

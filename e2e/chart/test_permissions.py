@@ -98,6 +98,8 @@ def test_whatever_bears_on_all_intents_needs_write_on_all(web, tmp_path):
             {"spec": {"tier": None}},
             {"spec": {"suspend": True}},
             {"spec": {"failoverMaxReplicas": 0}},
+            {"spec": {"dependsOn": ["geo"]}},
+            {"spec": {"peakReplicas": 1000}},
             {"metadata": {"labels": {"team": "other"}}},
             {"metadata": {"labels": None}},
             {"metadata": {"annotations": {"servicescale.io/deployment-generation": "uid/2"}}},

@@ -25,13 +25,15 @@ def version_of(workload):
 
 def test_it_owns_a_workload_a_scale_and_a_budget(ns):
     labels = {"team": "a", "site": "x", "argocd.argoproj.io/instance": "shop"}
-    service = deploy(ns, "web", 2, tier=1, labels=labels, disruptionBudget={"minAvailable": "50%"})
+    passed = {"tier": 1, "dependsOn": ["geo", "data/tiles"], "peakReplicas": 9}
+    service = deploy(ns, "web", 2, labels=labels, disruptionBudget={"minAvailable": "50%"}, **passed)
     succeed(ns, "web", 2)
     stamp = "{uid}/{generation}".format(**service["metadata"])
     scale, workload = ns.get(SERVICE_SCALES, "web"), ns.get(DEPLOYMENTS, "web")
     for child in (scale, workload):
         assert child["metadata"]["annotations"]["servicescale.io/deployment-generation"] == stamp
     assert (scale["spec"]["tier"], scale["spec"]["intents"]) == (1, {"deployment": {"replicas": 2}})
+    assert (scale["spec"]["dependsOn"], scale["status"]["peakReplicas"]) == (["geo", "data/tiles"], 9)
     assert scale["metadata"]["labels"] == {"team": "a", "site": "x"}
     assert ns.get(PDBS, "web")["spec"] == {"minAvailable": "50%", "selector": {"matchLabels": {"app": "web"}}}
 
@@ -40,7 +42,7 @@ def test_it_owns_a_workload_a_scale_and_a_budget(ns):
     deploy(ns, "web", 2, disruptionBudget={"maxUnavailable": 1})
     succeed(ns, "web", 2)
     assert "minAvailable" not in ns.get(PDBS, "web")["spec"]
-    assert "tier" not in ns.get(SERVICE_SCALES, "web")["spec"]
+    assert not passed.keys() & ns.get(SERVICE_SCALES, "web")["spec"].keys()
     deploy(ns, "web", 2)
     ns.kubectl("scale", "servicedeployment/web", "--replicas=3")
     succeed(ns, "web", 3)

@@ -55,9 +55,11 @@ def test_each_service_gets_the_most_critical_tier_that_reaches_it():
 
 def test_the_plan_raises_a_dependency_and_warns_of_a_missing_one():
     pay = service("pay", 2, 0, dependsOn=["geo", "data/gone"])
-    report = assess(node("n", 8), pay, service("geo", 2, 5), service("batch", 2, 5))
+    report = assess(
+        node("n", 8), pay, service("geo", 2, 5), service("batch", 2, 5), incident={"tiers": {"shop/typo": 0}}
+    )
     assert planned_counts(report) == {"pay": 4, "geo": 4, "batch": 0}
-    assert list_issues(report) == [("MissingDependency", "pay", False)]
+    assert list_issues(report) == [("MissingDependency", "typo", False), ("MissingDependency", "pay", False)]
 
 
 def test_a_running_failover_follows_dependencies_promotions_and_exemptions(env, cluster):

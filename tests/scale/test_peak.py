@@ -79,8 +79,22 @@ def test_a_steady_service_stores_one_number_and_needs_no_timer():
 
 
 def test_beside_an_hpa_on_the_workload_it_follows_the_workload():
-    view = ScaleView(scale({"deployment": pin(2)}), ScaleStatus(), workload(9), direct_autoscalers=("web",))
-    assert decide(view, NOW).status.peak_replicas == 9
+    status = ScaleStatus()
+    at_floor = workload(18, stamped=1, baseline=2)
+    steps = [
+        (workload(9), None),
+        (at_floor, floor(18, base=9)),
+        (at_floor, None),
+        (workload(15), None),
+        (workload(4), None),
+    ]
+    peaks = []
+    for minute, (target, overlay) in enumerate([*steps, (workload(11), None)]):
+        intents = {"deployment": pin(2)} | ({"failover-east": overlay} if overlay else {})
+        view = ScaleView(scale(intents), status, target, direct_autoscalers=("web",))
+        status = decide(view, NOW + timedelta(minutes=minute)).status
+        peaks.append(status.peak_replicas)
+    assert peaks == [9, 9, 9, 9, 9, 11]
 
 
 def test_it_outlasts_a_restart_and_is_written_only_when_it_expires(env):

@@ -52,6 +52,10 @@ class AutoscalerView:
         return min(wanted.replicas, policy.take_percent(wanted.max_replicas, percent))
 
 
+def follows_autoscalers(failover: Failover) -> bool:
+    return any(rule.autoscaler_max_percent for rule in failover.spec.scale_up)
+
+
 def find_max_percent(failover: Failover, scale: ServiceScale) -> int | None:
     for rule in failover.spec.scale_up:
         if scale.spec.tier in rule.tiers:

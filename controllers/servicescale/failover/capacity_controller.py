@@ -16,6 +16,7 @@ from servicescale.api.failover import Failover, Phase, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy
+from servicescale.failover.autoscaling import follows_autoscalers
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.metrics import plan_duration
 from servicescale.failover.policy import IntentMode
@@ -83,6 +84,7 @@ class CapacityController(Controller[Key]):
         self._factory = context.caches
         self._failovers = caches.failovers
         self._scales = caches.scales
+        self._autoscalers = caches.autoscalers
         self._state = state
         self._planner_task: asyncio.Task[None] | None = None
         # Held from snapshot to order, so that two Failovers do not both shed for the same pods.
@@ -103,6 +105,8 @@ class CapacityController(Controller[Key]):
         only_plans = self.observe or not failover.is_in_progress(now)
         unhealthy = cluster.list_unhealthy(include_advisory=only_plans)
         unhealthy += [informer for informer in self.required_caches if not informer.is_healthy]
+        if only_plans and follows_autoscalers(failover) and not self._autoscalers.is_healthy:
+            unhealthy.append(self._autoscalers)
         if unhealthy:
             if message := _describe_broken_cache(unhealthy):
                 self._withdraw_result(failover, message)

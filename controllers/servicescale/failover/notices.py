@@ -43,14 +43,20 @@ def add_notices(failover: Failover, status: FailoverStatus, services: ServiceSna
 def list_warnings(failover: Failover, services: ServiceSnapshot) -> list[Notice]:
     """Return the warnings about the services that the Failover selects, most critical first."""
     autoscalers = services.autoscalers.by_service
-    scales = [scale for scale in services.scales if scale.spec.depends_on or scale.metadata.key in autoscalers]
-    existing = {scale.metadata.key for scale in services.scales} if scales else set()
+    raised = policy.list_raised_scales(failover, services.scales) if autoscalers else []
+    autoscaled = {scale.metadata.key for scale in raised if scale.metadata.key in autoscalers}
+    scales = [scale for scale in services.scales if scale.spec.depends_on or scale.metadata.key in autoscaled]
+    overrides = failover.incident.tiers or {}
+    existing = {scale.metadata.key for scale in services.scales} if scales or overrides else set()
     notices: list[Notice] = []
-    for scale in sorted(scales, key=lambda scale: (policy.get_tier(scale), scale.metadata.key)):
+    for key in sorted(set(map(tiers.parse_override_key, overrides)) - existing):
+        message = "incident.tiers names it, and there is no such ServiceScale"
+        notices.append(Notice(PlanIssueKind.MISSING_DEPENDENCY, key, message))
+    for scale in sorted(scales, key=lambda scale: scale.rank):
         key = scale.metadata.key
         if not _is_selected(failover, services, scale):
             continue
-        if key in autoscalers:
+        if key in autoscaled:
             notices += _check_autoscaler(failover, services, scale, autoscalers[key])
         for dependency in tiers.list_dependencies(scale):
             if dependency not in existing:

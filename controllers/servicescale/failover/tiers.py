@@ -40,6 +40,11 @@ def list_dependencies(scale: ServiceScale) -> list[Key]:
     return list(dict.fromkeys(keys))
 
 
+def parse_override_key(text: str) -> Key:
+    namespace, _, name = text.partition("/")
+    return Key(namespace, name)
+
+
 def compute_promotions(scales: Iterable[ServiceScale], overrides: Mapping[str, int] | None = None) -> Promotions:
     """Return the services that do not count as their own tier. `overrides` is a Failover's `incident.tiers`."""
     overrides = overrides or {}
@@ -47,8 +52,7 @@ def compute_promotions(scales: Iterable[ServiceScale], overrides: Mapping[str, i
     tiers = {key: scale.spec.tier for key, scale in by_key.items()}
     promotions = {}
     for name, tier in overrides.items():
-        namespace, _, service = name.partition("/")
-        key = Key(namespace, service)
+        key = parse_override_key(name)
         if key in by_key and tier != tiers[key]:
             promotions[key] = Promotion(tier, tiers[key])
             tiers[key] = tier

@@ -22,6 +22,7 @@ from servicescale.intents.writer import write_intents
 from servicescale.operations import intents
 from servicescale.operations.errors import convert_api_error
 from servicescale.operations.explain import compute_effective_intents
+from servicescale.operations.failover.promotion import apply_tiers
 from servicescale.operations.unreadable import explain_unreadable
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
@@ -61,7 +62,11 @@ class ServiceFilter:
             if self.selector and error.status == HTTPStatus.BAD_REQUEST:
                 raise InputError(f"-l: {error}") from None
             raise
-        return [raw for raw in listed if not self.tiers or raw.get("spec", {}).get("tier") in self.tiers]
+        if not self.tiers:
+            return listed
+        # A cap on tier 5 must spare what tier 0 depends on.
+        promoted = await apply_tiers(api, listed, namespace)
+        return [raw for raw in promoted if raw.get("spec", {}).get("tier") in self.tiers]
 
     def describe(self, api: Api) -> str:
         text = "in any namespace" if self.all_namespaces else f"in namespace {self.namespace or api.namespace}"

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from servicescale.api.scale import FAILOVER_PREFIX, ExcludedBaseline, Intent, RecentPeak, ScaleStatus
 from servicescale.intents.resolution import Intents
+from servicescale.scale.view import ScaleView
+from servicescale.workloads.workload import ScalableWorkload
 
-PEAK_WINDOW = timedelta(days=7)
+_PEAK_WINDOW = timedelta(days=7)
 # An HPA comes down in steps, and only after its stabilization window, which is an hour at most.
 _MAX_EXCLUSION = timedelta(hours=1)
 
@@ -24,7 +26,21 @@ class PeakRecord(NamedTuple):
     excluded: ExcludedBaseline | None = None
 
 
-def compute_peak(
+def compute_peak(view: ScaleView, baseline: int | None, intents: Intents, now: datetime) -> PeakRecord:
+    if view.direct_autoscalers and view.workload:
+        baseline = _measure_beside_hpa(view.workload, view.previous, intents)
+    return _update_record(view.previous, baseline, intents, view.scale.spec.peak_replicas, now)
+
+
+def _measure_beside_hpa(workload: ScalableWorkload, previous: ScaleStatus, intents: Intents) -> int:
+    """An HPA on the workload sets the count in place of the base intents."""
+    # That HPA comes down from the floor's count, so the floor's count is what must be left out.
+    if previous.excluded_baseline or _find_failover_floor(intents):
+        return workload.replicas
+    return workload.normal_replicas
+
+
+def _update_record(
     previous: ScaleStatus, baseline: int | None, intents: Intents, declared: int | None, now: datetime
 ) -> PeakRecord:
     """`declared` is `spec.peakReplicas`."""
@@ -37,20 +53,18 @@ def compute_peak(
     now = now.replace(microsecond=0)
     floor = _find_failover_floor(intents)
     if floor is None:
-        recent = tuple(peak for peak in recent if peak.time is None or now < peak.time + PEAK_WINDOW)
+        recent = _drop_expired(recent, now)
         if baseline is not None:
             excluded = _continue_exclusion(excluded, baseline, _find_highest(recent, declared), now)
-        if baseline is not None and excluded is None:
-            recent = _add_baseline(recent, baseline, now)
+            if excluded is None:
+                recent = _add_baseline(recent, baseline, now)
     else:
         # Nothing expires under a floor, since the floor may be a percentage of the peak.
         is_new_floor = not recent or _find_failover_floor(previous.observed_intents) is None
         if is_new_floor and excluded is None and floor.base is not None:
             # The base is from before the floor, and may have come too late for the previous status.
             recent = _add_baseline(recent, floor.base, now)
-        highest = max(baseline or 0, excluded.replicas if excluded else 0)
-        if excluded or highest > (_find_highest(recent, declared) or 0):
-            excluded = ExcludedBaseline(replicas=highest)
+        excluded = _extend_exclusion(excluded, baseline or 0, _find_highest(recent, declared))
 
     replicas = _find_highest(recent, declared)
     # The usual record, of one count that still holds, says no more than the peak itself.
@@ -63,7 +77,7 @@ def find_next_change(status: ScaleStatus) -> datetime | None:
     """Return when the record changes, if the service does not."""
     if not (status.recent_peaks or status.excluded_baseline) or _find_failover_floor(status.observed_intents):
         return None
-    times = [peak.time + PEAK_WINDOW for peak in status.recent_peaks or () if peak.time]
+    times = [peak.time + _PEAK_WINDOW for peak in status.recent_peaks or () if peak.time]
     if status.excluded_baseline and status.excluded_baseline.until:
         times.append(status.excluded_baseline.until)
     return min(times, default=None)
@@ -86,6 +100,17 @@ def _find_highest(recent: Sequence[RecentPeak], declared: int | None) -> int | N
     if not recent:
         return declared
     return max(recent[0].replicas, declared or 0)
+
+
+def _drop_expired(recent: Sequence[RecentPeak], now: datetime) -> tuple[RecentPeak, ...]:
+    return tuple(peak for peak in recent if peak.time is None or now < peak.time + _PEAK_WINDOW)
+
+
+def _extend_exclusion(excluded: ExcludedBaseline | None, baseline: int, peak: int | None) -> ExcludedBaseline | None:
+    """Under a floor, note the highest baseline above the peak."""
+    if excluded:
+        return ExcludedBaseline(replicas=max(baseline, excluded.replicas))
+    return ExcludedBaseline(replicas=baseline) if baseline > (peak or 0) else None
 
 
 def _continue_exclusion(

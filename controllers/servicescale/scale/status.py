@@ -36,9 +36,7 @@ def build_status(
     in_effect = resolve(acted_on) if delay else resolved
 
     baseline = resolve_baseline(intents)
-    # An HPA on the workload sets the count in place of the base intents.
-    normal_count = workload.normal_replicas if workload and view.direct_autoscalers else baseline
-    peak = compute_peak(previous, normal_count, acted_on, view.scale.spec.peak_replicas, now)
+    peak = compute_peak(view, baseline, acted_on, now)
 
     return ScaleStatus(
         observed_generation=generation,

@@ -106,5 +106,9 @@ def test_promote_and_explain(cli, env):
     explained = json.loads(cli("explain", "tiles", "-n", "shop", "-ojson").stdout)
     assert (explained["tier"], explained["effectiveTier"], explained["promotion"]["by"]) == (5, 0, "shop/geo")
 
+    put_scale(env, "batch", {}, tier=5)
+    cli("intent", "set", "--all", "oncall", "--max=0", "--tier=5", "-n", "shop", "--yes")
+    assert [raw["metadata"]["name"] for raw in env.server.list(SERVICE_SCALES) if raw["spec"]["intents"]] == ["batch"]
+
     assert cli(*promote, "--undo").returncode == 0
     assert "incident" not in env.server.get(FAILOVERS, "east")["spec"]

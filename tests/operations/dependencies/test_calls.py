@@ -74,3 +74,13 @@ def test_what_a_variable_names(name, value, callees):
 def test_what_arguments_name(args, callees):
     here = {"name": "HERE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}
     assert find_callees(args=args, env=[here, {"name": "NAME", "value": "tiles"}]) == callees
+
+
+def test_a_template_that_cannot_be_read_holds_up_no_other():
+    broken = workload("broken", 1, pod={"containers": [{"args": [8080]}]})
+    caller = workload("web", 1, pod={"initContainers": [{"args": ["geo:80"]}]})
+    graph = find_calls([Manifest(raw) for raw in broken + caller + OTHERS])
+    assert [call.callee.key.name for call in graph.calls] == ["geo"]
+    assert graph.problems == [
+        "Deployment broken: spec.template.spec.containers[0].args[0]: must be a string, not 8080; quote it"
+    ]

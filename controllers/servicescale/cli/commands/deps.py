@@ -47,6 +47,8 @@ def deps(
         terminal.emit({"dependencies": [dependency.dump() for dependency in dependencies]}, output)
     else:
         _show_dependencies(dependencies)
+    for problem in found.graph.problems:
+        terminal.warn(f"left out {problem}")
     for caller, address in found.graph.unknown_hosts:
         if namespace in (None, caller.key.namespace):
             terminal.info(f"{caller.key} names {address.host} ({address.source}), and there is no such Service.")
@@ -59,7 +61,7 @@ def deps(
 
 def _show_dependencies(dependencies: Sequence["Dependency"]) -> None:
     if not dependencies:
-        terminal.info("No pod template names the Service of another workload.")
+        terminal.info("No pod template names the Service of another workload. With -f, include the Services.")
         return
     rows = []
     for dependency in dependencies:

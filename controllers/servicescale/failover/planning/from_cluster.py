@@ -23,6 +23,7 @@ from servicescale.cluster.state.pod import StatePod
 from servicescale.cluster.well_known import RUNNING
 from servicescale.eviction.pdb import Pdb
 from servicescale.failover import policy
+from servicescale.failover.autoscaling import follows_autoscalers
 from servicescale.failover.planning import karpenter
 from servicescale.failover.planning.karpenter import KarpenterClaim
 from servicescale.failover.planning.peaks import list_planned_scales
@@ -266,7 +267,7 @@ async def read_plan_input(
         try:
             await require_sync([autoscalers], tasks)
         except ApiError as error:
-            if any(rule.autoscaler_max_percent for rule in failover.spec.scale_up):
+            if follows_autoscalers(failover):
                 raise
             notes.append(f"HorizontalPodAutoscalers are not checked: {error}")
         return replace(await caches.build_plan_input(failover, list(scales), autoscalers), notes=notes)

@@ -64,11 +64,6 @@ def _parse_failover(manifest: Manifest) -> Failover:
     return failover
 
 
-def read_failovers(manifests: Sequence[Manifest]) -> list[Failover]:
-    names = dict.fromkeys(_read_key(manifest).name for manifest in select_kind(manifests, resources.FAILOVERS))
-    return [find_failover(manifests, name) for name in names]
-
-
 def read_scales(
     manifests: Sequence[Manifest], index: ManifestIndex, minimums: Mapping[WorkloadRef, int]
 ) -> list[ServiceScale]:

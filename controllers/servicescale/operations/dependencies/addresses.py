@@ -50,7 +50,7 @@ def find_addresses(container: Fields, namespace: str) -> Iterator[Address]:
             variables[name] = _expand(variable.string("value"), variables)
             yield from _parse_addresses(variables[name], name, f"env {name}")
     for field in ("command", "args"):
-        words = [_expand(str(word), variables) for word in container.strings(field)]
+        words = [_expand(word, variables) for word in container.strings(field)]
         yield from _parse_addresses(" ".join(words), "", field)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from servicescale.api.errors import InputError
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Json
 from servicescale.api.scale import ServiceScale
@@ -28,10 +29,11 @@ class DependencyInventory(NamedTuple):
 def read_files(files: Sequence[str]) -> DependencyInventory:
     manifests = read_manifests(files)
     scales = manifest_objects.read_scales(manifests, ManifestIndex(manifests), {})
-    failovers = manifest_objects.read_failovers(manifests)
-    return DependencyInventory(
-        find_calls(manifests), scales, failovers, manifest_objects.select_kind(manifests, NAMESPACES)
-    )
+    failovers = manifest_objects.list_failovers(manifests)
+    graph = find_calls(manifests)
+    if graph.problems:
+        raise InputError(graph.problems[0])
+    return DependencyInventory(graph, scales, failovers, manifest_objects.select_kind(manifests, NAMESPACES))
 
 
 async def read_cluster(api: Api) -> DependencyInventory:

@@ -49,7 +49,9 @@ def plan_from_files(
         reporter.warn(note)
     if plan.has_pools and not catalog:
         reporter.info(BUILTIN_CATALOG_NOTICE)
-    return ComputedPlan(failover, dump_plan(plan, find_calls(manifests)))
+    calls = find_calls(manifests)
+    _warn_of_problems(calls, reporter)
+    return ComputedPlan(failover, dump_plan(plan, calls))
 
 
 async def plan_from_cluster(
@@ -60,10 +62,16 @@ async def plan_from_cluster(
         reporter.warn(note)
     try:
         calls = await inventory.read_calls(api)
+        _warn_of_problems(calls, reporter)
     except ApiError as error:
         reporter.warn(f"undeclared dependencies are not checked: {error}")
         calls = None
     return ComputedPlan(failover, dump_plan(plan, calls))
+
+
+def _warn_of_problems(calls: CallGraph, reporter: Reporter) -> None:
+    for problem in calls.problems:
+        reporter.warn(f"not checked for undeclared dependencies: {problem}")
 
 
 def dump_plan(plan: oneshot.OneShotPlan, calls: CallGraph | None = None) -> Json:

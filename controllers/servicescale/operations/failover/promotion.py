@@ -1,6 +1,6 @@
 """The tier that a service counts as, for commands: reading it, and changing it for one activation."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from servicescale.api.scale import ServiceScale
 from servicescale.failover import tiers
 from servicescale.operations.errors import is_unserved
 from servicescale.operations.failover import activation
+from servicescale.runtime.cache import try_parse
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import FAILOVERS, SERVICE_SCALES, Resource
@@ -22,6 +23,12 @@ from servicescale.runtime.resources import FAILOVERS, SERVICE_SCALES, Resource
 class ServiceTier(NamedTuple):
     promotion: PromotedService | None = None
     missing_dependencies: Sequence[Key] = ()
+
+
+class _ClusterTiers(NamedTuple):
+    promotions: tiers.Promotions
+    existing: Collection[Key] | None
+    """Every ServiceScale, or None if the user may not list them all."""
 
 
 async def promote(api: Api, name: str, services: Sequence[Key], tier: int | None) -> Json:
@@ -48,27 +55,49 @@ async def promote(api: Api, name: str, services: Sequence[Key], tier: int | None
 
 
 async def read_service_tier(api: Api, scale: ServiceScale) -> ServiceTier:
-    """Where several Failovers are in progress, give the most critical tier that any of them counts.
-
-    A user who may not list every namespace gets what the service's own namespace shows.
-    """
     key = scale.metadata.key
+    promotions, existing = await _read_tiers(api, [scale], key.namespace)
+    promotion = promotions[key].report(key) if key in promotions else None
+    missing = [name for name in tiers.list_dependencies(scale) if existing is not None and name not in existing]
+    return ServiceTier(promotion, missing)
+
+
+async def apply_tiers(api: Api, raws: Sequence[Json], namespace: str) -> list[Json]:
+    """Return these ServiceScales of a namespace, or of all, each with the tier that it counts as in `spec.tier`."""
+    promotions, _ = await _read_tiers(api, _parse_readable(raws), namespace)
+    promoted = []
+    for raw in raws:
+        promotion = promotions.get(Key.of(raw))
+        promoted.append(raw | {"spec": raw["spec"] | {"tier": promotion.tier}} if promotion else raw)
+    return promoted
+
+
+async def _read_tiers(api: Api, wanted: Sequence[ServiceScale], namespace: str) -> _ClusterTiers:
+    """Where several Failovers are in progress, a service has the most critical tier that any of them gives it.
+
+    A user who may not list every namespace gets what `namespace` alone shows.
+    """
     raws = await _list_if_allowed(api, SERVICE_SCALES, "")
-    is_complete = raws is not None
+    existing = None if raws is None else {Key.of(raw) for raw in raws}
     if raws is None:
-        raws = await _list_if_allowed(api, SERVICE_SCALES, key.namespace) or []
+        raws = await _list_if_allowed(api, SERVICE_SCALES, namespace) or []
     # A service that depends on nothing promotes nothing.
-    scales = [ServiceScale.parse(raw) for raw in raws if raw["spec"].get("dependsOn") and Key.of(raw) != key]
-    scales.append(scale)
+    dependents = _parse_readable(raw for raw in raws if raw.get("spec", {}).get("dependsOn"))
+    scales = [*dependents, *wanted]
 
-    failovers = map(Failover.parse, await _list_if_allowed(api, FAILOVERS, "") or ())
+    failovers = [Failover.parse(raw) for raw in await _list_if_allowed(api, FAILOVERS, "") or ()]
     incidents = [failover.incident.tiers for failover in failovers if failover.is_in_progress(times.now())]
-    found = (tiers.compute_promotions(scales, overrides).get(key) for overrides in incidents or [None])
-    promotion = min(filter(None, found), key=lambda promotion: promotion.tier, default=None)
+    promotions: dict[Key, tiers.Promotion] = {}
+    for overrides in incidents or [None]:
+        for key, promotion in tiers.compute_promotions(scales, overrides).items():
+            if key not in promotions or promotion.tier < promotions[key].tier:
+                promotions[key] = promotion
+    return _ClusterTiers(promotions, existing)
 
-    existing = {Key.of(raw) for raw in raws}
-    missing = [name for name in tiers.list_dependencies(scale) if name not in existing] if is_complete else []
-    return ServiceTier(promotion.report(key) if promotion else None, missing)
+
+def _parse_readable(raws: Iterable[Json]) -> list[ServiceScale]:
+    parsed = (try_parse(ServiceScale.parse, raw) for raw in raws)
+    return [scale for scale in parsed if isinstance(scale, ServiceScale)]
 
 
 async def _list_if_allowed(api: Api, resource: Resource, namespace: str) -> list[Json] | None:

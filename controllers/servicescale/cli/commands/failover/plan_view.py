@@ -35,6 +35,8 @@ def report_plan(failover: Failover, plan: Json, output: terminal.OutputFormat | 
         terminal.show(_describe_verdict(name, plan))
         for line in [*describe_incident(failover), *_describe_lost_zone(plan)]:
             terminal.show(line)
+        if plan["assumptions"]["at"] == "Peak":
+            terminal.show("With every service at its peak")
         _show_tiers(plan["tiers"], plan["services"])
         _show_nodes(plan["nodes"])
         promotions = _describe_promotions(plan["promotions"])
