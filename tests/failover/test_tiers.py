@@ -89,6 +89,7 @@ def test_a_running_failover_follows_dependencies_promotions_and_exemptions(env, 
     env.advance(2)
     assert cluster.status["exempt"] == [{"service": "shop/batch", "tier": 5, "desiredReplicas": 1, "readyReplicas": 1}]
     assert "warnings" not in cluster.status
+    assert [record["tier"] for record in cluster.status["record"]] == [0, 5]
 
     cluster.fail_back()
     assert cluster.replicas == {"pay": 1, "geo": 2, "tiles": 1, "batch": 1, "late": 1}

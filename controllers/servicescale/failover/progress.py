@@ -27,6 +27,8 @@ class ServiceProgress:
     """None once the service has reached its count."""
     has_intent: bool = True
     """Whether the ServiceScale holds this Failover's intent."""
+    has_rule: bool = True
+    """False while it gives up an intent that no rule asks for, as after a promotion to a tier that is left alone."""
 
     @property
     def tier(self) -> int:
@@ -74,7 +76,7 @@ def _measure_engaged_service(
         wait = (wait or pod_wait) if pod_wait else None
         wait = _explain_override(scale, intent) or wait
     base = intent.base if intent else None
-    return ServiceProgress(scale, is_floor, base or 0, wait, has_intent=stored is not None)
+    return ServiceProgress(scale, is_floor, base or 0, wait, has_intent=stored is not None, has_rule=rule is not None)
 
 
 def add_wait_causes(services: Iterable[ServiceProgress], causes: Mapping[Key, WaitCause]) -> list[ServiceProgress]:

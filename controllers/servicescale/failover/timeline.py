@@ -17,6 +17,8 @@ def record_engaged(
     short_tiers: set[int] = set()
     shed_tiers: set[int] = set()
     for service in services:
+        if not service.has_rule:
+            continue
         if service.is_floor:
             raised_tiers.add(service.tier)
             if service.wait:
