@@ -119,12 +119,18 @@ def test_the_production_example(render):
         ({"extraTargetKinds": [{"apiGroup": "*", "resource": "*"}]}, "extraTargetKinds"),
         ({"extraTargetKinds": ["Widget"]}, "extraTargetKinds"),
         ({"webhook": {"url": "http://plain"}}, "url"),
+        ({"prometheusURL": "prometheus:9090"}, "prometheusURL"),
         (GUARD | {"observe": True}, "cannot be enabled along with observe"),
     ],
 )
 def test_bad_values_are_named(template, values, complaint):
     result = template(values, check=False)
     assert result.returncode and complaint in result.stderr
+
+
+def test_the_failover_group_is_given_the_address_of_prometheus(render):
+    arguments = container(render({"prometheusURL": "http://prometheus:9090/a#b"}), "failover")["args"]
+    assert "--prometheus-url=http://prometheus:9090/a#b" in arguments
 
 
 def test_pod_sizing_comes_with_the_vertical_group_which_may_not_write_a_pod_or_a_workload(render, template):

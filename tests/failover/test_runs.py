@@ -173,6 +173,17 @@ def test_the_last_runs_are_kept_and_outlive_their_failover(env, cluster):
     assert sorted(run["spec"]["number"] for run in env.server.list(FAILOVER_RUNS)) == list(range(2, MAX_RUNS + 2))
 
 
+def test_a_run_whose_failover_was_replaced_while_no_controller_ran_is_incomplete(env, cluster):
+    start(cluster)
+    cluster.engage()
+    env.advance(1)
+    cluster.process.kill()
+    env.server.delete(FAILOVERS, "east", force=True)
+    cluster.add_failover()
+    cluster.process.start()
+    assert wait_run(env, 1, "Failed")["status"]["conditions"][0]["reason"] == "Incomplete"
+
+
 def test_thinning_keeps_the_ends_and_a_short_deep_dip():
     noise = random.Random(1)
     samples = ()

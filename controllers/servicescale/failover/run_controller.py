@@ -104,7 +104,7 @@ class FailoverRunController(Controller[Key]):
                 tracked.stored = None
                 if not error.is_permanent and (was_stored or error.status != HTTPStatus.NOT_FOUND):
                     raise
-                self._report_refusal(key, tracked, error)
+                self._report_refusal(key, runs[-1], error)
                 return Requeue(_REFUSED_RETRY_SECONDS)
             if wait_seconds:
                 return Requeue(wait_seconds)
@@ -179,8 +179,10 @@ class FailoverRunController(Controller[Key]):
         # If runs cannot be read or written, the next run reports that.
         with suppress(ApiError):
             for run in await self._list_runs(FAILOVER_LABEL):
-                key = Key("", run.spec.failover)
-                if key not in self._tracked and not run.status.ended_at and not await self.api.find(FAILOVERS, key):
+                if run.status.ended_at:
+                    continue
+                raw = await self.api.find(FAILOVERS, Key("", run.spec.failover))
+                if raw is None or raw["metadata"]["uid"] != run.spec.failover_uid:
                     await self._close_if_unfinished(run)
 
     async def _close_if_unfinished(self, run: FailoverRun) -> None:
@@ -230,7 +232,8 @@ class FailoverRunController(Controller[Key]):
             del runs[:-_MAX_UNWRITTEN_RUNS]
         ready_by_tier = self._count_ready_pods(failover, summary, _list_charted_tiers(failover, runs[-1].status))
         runs[-1].add(RunObservation(failover, summary, ready_by_tier, self.clock.now(), interruption))
-        if not runs[0].is_refusal_reported or runs[0].stored:
+        # A refused run is tried again on its timer, and not at each change.
+        if runs[-1].stored or not runs[-1].is_refusal_reported:
             self.enqueue(meta.key)
 
     def _count_ready_pods(self, failover: Failover, summary: RunSummary, tiers: Sequence[int]) -> dict[str, int]:
