@@ -56,6 +56,7 @@ def test_the_peak_over_time(steps):
     assert [service.step(*step[1:]) for step in steps] == [step[0] for step in steps]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_it_is_the_highest_of_seven_days_or_at_most_of_eight_and_its_record_stays_small(seed):
     rng = random.Random(seed)
@@ -97,6 +98,7 @@ def test_beside_an_hpa_on_the_workload_it_follows_the_workload():
     assert peaks == [9, 9, 9, 9, 9, 11]
 
 
+@pytest.mark.slow
 def test_it_outlasts_a_restart_and_is_written_only_when_it_expires(env):
     cluster = FailoverCluster(env)
     cluster.add_node(4)
