@@ -124,6 +124,9 @@ spec:
                     description: The nodes that would be launched for what shedding cannot free.
                     type: integer
                     default: 0
+                  reservedNodes:
+                    description: How many of those nodes would be in capacity reservations, if any.
+                    type: integer
                   extraCostPerHour:
                     description: The price of those nodes.
                     type: number

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from nodepack.budgets import Allowance, NodeBudget, PodBudget, allowance, compute_allowance
-    from nodepack.cluster import NODES, Cluster, InstanceType, Node, Offering, Pool
+    from nodepack.cluster import NODES, CapacityReservation, Cluster, InstanceType, Node, Offering, Pool
     from nodepack.consolidation import Candidate, Decision, Move, consolidate, top_up
     from nodepack.plan import Choice, NewNode, Plan, Unschedulable
     from nodepack.pods import HostPort, NodePreference, Pod, PodTerm, Spread, Taint, Toleration, Volume, Workload
@@ -29,6 +29,7 @@ __all__ = [
     "NODES",
     "Allowance",
     "Candidate",
+    "CapacityReservation",
     "Choice",
     "Cluster",
     "Decision",

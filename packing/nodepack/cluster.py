@@ -22,6 +22,15 @@ class Offering(NamedTuple):
     """False while the offering is out of stock."""
 
 
+class CapacityReservation(NamedTuple):
+    """Nodes of one type that are paid for already, so that launching them costs nothing. Pools share it by its ID."""
+
+    id: str
+    zone: str
+    available: int
+    """How many more nodes it has room for."""
+
+
 @dataclass(frozen=True, slots=True)
 class InstanceType:
     name: str
@@ -32,6 +41,18 @@ class InstanceType:
     """What a node counts toward its pool's limits. For a resource that is missing here, its allocatable."""
     zone_labels: Mapping[str, Labels] = field(default_factory=dict)
     """By zone, the further labels that a node has there, such as the zone's ID."""
+    reservations: tuple[CapacityReservation, ...] = ()
+    """Each is offered under the capacity type `reserved`, and is used before any of `offerings`."""
+
+    def without_reserved(self, counts: Mapping[str, int]) -> "InstanceType":
+        """Take up to so many nodes out of each reservation, by its ID."""
+        if not self.reservations:
+            return self
+        reservations = []
+        for reservation in self.reservations:
+            available = max(0, reservation.available - counts.get(reservation.id, 0))
+            reservations.append(reservation._replace(available=available))
+        return replace(self, reservations=tuple(reservations))
 
     def usage(self, resource: str) -> int:
         """Return what one node of this type counts toward a limit on `resource`."""
@@ -105,6 +126,16 @@ class Cluster:
         """Drop these nodes and their pods. Pool usage stays, because replacements start before old nodes stop."""
         removed = set(names)
         return replace(self, nodes=[node for node in self.nodes if node.name not in removed])
+
+    def without_reserved(self, counts: Mapping[str, int]) -> "Cluster":
+        """Take up to so many nodes out of each capacity reservation, by its ID, in every pool."""
+        if not counts:
+            return self
+        pools = []
+        for pool in self.pools:
+            instance_types = [instance_type.without_reserved(counts) for instance_type in pool.instance_types]
+            pools.append(replace(pool, instance_types=instance_types))
+        return replace(self, pools=pools)
 
     def without_pods(self, counts: Mapping[str, int]) -> "Cluster":
         """Take up to so many bound pods of each named workload away, in node order."""

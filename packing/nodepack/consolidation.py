@@ -12,7 +12,7 @@ from nodepack.cluster import Cluster
 from nodepack.plan import NewNode
 from nodepack.pods import Workload
 from nodepack.relocation import Relocation, relocate
-from nodepack.requirements import CAPACITY_TYPE, ZONE
+from nodepack.requirements import CAPACITY_TYPE, RESERVATION_ID, ZONE
 
 # A move waits for its slowest replacement and its slowest drain, and is undone as a whole.
 _MAX_REPLACED_NODES = 16
@@ -105,7 +105,9 @@ class _MoveSearch:
 
     def find_removal(self, unexamined: Sequence[Candidate]) -> Move | None:
         """Find nodes whose pods all fit on the other nodes, by price per disruption cost."""
-        worthwhile = [node for node in unexamined if node.price >= node.least_saving]
+        # A reservation is paid for whether or not it is used, so emptying one of its nodes saves nothing.
+        unreserved = [node for node in unexamined if RESERVATION_ID not in self._labels[node.name]]
+        worthwhile = [node for node in unreserved if node.price >= node.least_saving]
         ranked = sorted(worthwhile, key=lambda node: (-node.price / node.harm, node.harm, node.name))
         removable = self._prefilter.find_removable(ranked, self._allowed)
         nodes = [self._candidates[name] for name in removable[:_MAX_REMOVED_NODES]]

@@ -1,11 +1,12 @@
 """The answer: where each pod goes, what to launch, and why the rest cannot run."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nodepack.quantity import Resources
-from nodepack.requirements import Labels
+from nodepack.requirements import RESERVATION_ID, Labels
 
 
 class Choice(NamedTuple):
@@ -51,6 +52,11 @@ class NewNode:
     def price(self) -> float:
         return self.choices[0].price
 
+    @property
+    def reservation_id(self) -> str | None:
+        """The capacity reservation of the planned launch. No other choice is in a reservation."""
+        return self.labels.get(RESERVATION_ID)
+
 
 @dataclass(frozen=True, slots=True)
 class Unschedulable:
@@ -77,3 +83,8 @@ class Plan:
     def cost_per_hour(self) -> float:
         """The price of the new nodes."""
         return sum(node.price for node in self.new_nodes)
+
+
+def count_by_reservation(nodes: Iterable[NewNode]) -> Counter[str]:
+    """Return how many of the nodes are planned in each capacity reservation, by its ID."""
+    return Counter(node.reservation_id for node in nodes if node.reservation_id)

@@ -13,6 +13,9 @@ ZONE = "topology.kubernetes.io/zone"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 NODE_POOL = "karpenter.sh/nodepool"
+RESERVATION_ID = "karpenter.k8s.aws/capacity-reservation-id"
+# The capacity type of a node in a capacity reservation.
+RESERVED = "reserved"
 # The key of a `matchFields` requirement. It reads the node's name rather than a label.
 NODE_NAME = "metadata.name"
 

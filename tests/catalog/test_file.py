@@ -46,3 +46,17 @@ def test_a_type_gets_its_offerings_capacity_and_region(tmp_path):
 def test_a_malformed_catalog_is_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, TYPE | change, TYPE)
+
+
+@pytest.mark.parametrize(
+    ("reservations", "message"),
+    [
+        ([{"id": "cr-1", "zone": "us-east-1a", "available": 1}] * 2, r"reservations\[1\].id: cr-1 is listed twice"),
+        ([{"id": "cr-1", "zone": "us-east-1z", "available": 1}], "zone: must be one of us-east-1a, us-east-1b"),
+        ([{"id": "cr-1", "zone": "us-east-1a", "available": -1}], "available: must be a whole number"),
+        ([{"id": "cr-1", "zone": "us-east-1a"}], "available: is required"),
+    ],
+)
+def test_a_bad_reservation_is_refused(tmp_path, reservations, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, TYPE | {"reservations": reservations})

@@ -816,6 +816,9 @@ spec:
                       nodesToLaunch:
                         description: The nodes that would be launched for what shedding cannot free.
                         type: integer
+                      reservedNodes:
+                        description: How many of those nodes would be in capacity reservations, if any.
+                        type: integer
                       extraCostPerHour:
                         description: The price of those nodes.
                         type: number
@@ -899,6 +902,9 @@ spec:
                     type: integer
                   nodesToLaunch:
                     description: The nodes that would be launched for what shedding cannot free.
+                    type: integer
+                  reservedNodes:
+                    description: How many of those nodes would be in capacity reservations, if any.
                     type: integer
                   extraCostPerHour:
                     description: The price of those nodes.

@@ -312,6 +312,41 @@ spec:
                           set)'
                     maxItems: 30
                     minItems: 1
+                  capacityReservationSelectorTerms:
+                    description: On-Demand Capacity Reservations. A pool that allows the capacity type reserved uses them
+                      first.
+                    type: array
+                    items:
+                      description: Matches the capacity reservations that meet all of its fields.
+                      type: object
+                      properties:
+                        id:
+                          description: The reservation's ID.
+                          type: string
+                          maxLength: 64
+                          pattern: ^cr-[0-9a-z]+$
+                        tags:
+                          description: Tags that it must have. The value * matches any.
+                          type: object
+                          additionalProperties:
+                            type: string
+                            maxLength: 256
+                          maxProperties: 20
+                          minProperties: 1
+                        ownerID:
+                          description: The account that owns it. Another account can share a reservation with this one.
+                          type: string
+                          pattern: ^[0-9]{12}$
+                        instanceMatchCriteria:
+                          description: Whether it takes any matching instance, or only those that name it.
+                          type: string
+                          enum:
+                          - open
+                          - targeted
+                      x-kubernetes-validations:
+                      - message: a term needs an id, tags or instanceMatchCriteria
+                        rule: has(self.id) || has(self.tags) || has(self.instanceMatchCriteria)
+                    maxItems: 30
                   amiFamily:
                     description: AL2023 and Bottlerocket add the settings that join the cluster. With Custom, userData is
                       all there is. A bottlerocket alias implies Bottlerocket.
@@ -850,6 +885,39 @@ spec:
                   - instanceType
                   - allocatable
                   - since
+              capacityReservations:
+                description: The capacity reservations that the selectors match.
+                type: array
+                items:
+                  description: A capacity reservation that the class can launch in.
+                  type: object
+                  properties:
+                    id:
+                      description: Its ID.
+                      type: string
+                    instanceType:
+                      description: Its instance type.
+                      type: string
+                    availabilityZone:
+                      description: Its zone.
+                      type: string
+                    totalInstanceCount:
+                      description: Its size.
+                      type: integer
+                    availableInstanceCount:
+                      description: The part of it that no instance used, of this cluster or any other.
+                      type: integer
+                    checkedAt:
+                      description: When the provider was asked.
+                      type: string
+                      format: date-time
+                  required:
+                  - id
+                  - instanceType
+                  - availabilityZone
+                  - totalInstanceCount
+                  - availableInstanceCount
+                  - checkedAt
               catalog:
                 description: The instance types on offer, for the node controllers and the failover planner.
                 type: object

@@ -152,6 +152,8 @@ class FailoverPlan(Model):
     """The pods of the raised tiers that might find no node."""
     nodes_to_launch: int = 0
     """The nodes that would be launched for what shedding cannot free."""
+    reserved_nodes: int | None = None
+    """How many of those nodes would be in capacity reservations, if any."""
     extra_cost_per_hour: float = 0
     """The price of those nodes."""
     free_room_needed: dict[str, str] | None = None

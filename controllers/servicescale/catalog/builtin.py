@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from nodepack import InstanceType, Pool, Requirement
-from nodepack.requirements import CAPACITY_TYPE
+from nodepack.requirements import CAPACITY_TYPE, RESERVED
 from servicescale.api.keys import Json
 from servicescale.catalog.file import parse_catalog
 from servicescale.catalog.labels import ARCH
@@ -69,7 +69,8 @@ def load_builtin_catalog() -> tuple[InstanceType, ...]:
 def build_default_pools(instance_types: Sequence[InstanceType]) -> list[Pool]:
     """Few images are known to run on Arm, and few services on spot, so only pods that ask for either get it."""
     not_arm = Requirement(ARCH, "NotIn", ("arm64",))
-    on_demand = Requirement(CAPACITY_TYPE, "In", ("on-demand",))
+    has_reservations = any(instance_type.reservations for instance_type in instance_types)
+    on_demand = Requirement(CAPACITY_TYPE, "In", ("on-demand", RESERVED) if has_reservations else ("on-demand",))
     return [
         Pool("default", instance_types, (not_arm, on_demand), weight=2),
         Pool("on-demand", instance_types, (on_demand,), weight=1),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nodepack import InstanceType, Labels, Offering
+from nodepack import CapacityReservation, InstanceType, Labels, Offering
 from nodepack.quantity import CPU, MEMORY, PODS
 from servicescale.api.errors import InputError
 from servicescale.api.keys import Json
@@ -16,6 +16,8 @@ from servicescale.manifests.reader import Manifest, read_source
 MAX_ZONES = 100
 MAX_INSTANCE_TYPES = 5000
 MAX_OFFERINGS = 100_000
+# Each reservation is packed by itself.
+MAX_RESERVATIONS = 1000
 
 _CAPACITY_TYPES = ("on-demand", "spot", "reserved")
 # The label that gives a resource's capacity, and the label's unit in millicores or bytes.
@@ -53,6 +55,7 @@ def parse_catalog(raw: Json) -> tuple[InstanceType, ...]:
     zone_labels = {zone: fields["zoneLabels"].labels(zone) for zone in fields["zoneLabels"].raw}
 
     instance_types: dict[str, InstanceType] = {}
+    reservation_ids: set[str] = set()
     offering_count = 0
     offered_zones: set[str] = set()
     for entry in fields.items("instanceTypes"):
@@ -62,7 +65,8 @@ def parse_catalog(raw: Json) -> tuple[InstanceType, ...]:
         if len(instance_types) == MAX_INSTANCE_TYPES:
             raise fields.error("instanceTypes", f"has more than the limit of {MAX_INSTANCE_TYPES:,} types")
         instance_type = _parse_instance_type(entry, _read_zones(entry) or zones, shared_labels)
-        instance_types[name] = replace(instance_type, zone_labels=zone_labels)
+        reservations = tuple(_parse_reservations(entry, {*zones, *_read_zones(entry)}, reservation_ids))
+        instance_types[name] = replace(instance_type, zone_labels=zone_labels, reservations=reservations)
         offering_count += len(instance_type.offerings)
         if offering_count > MAX_OFFERINGS:
             problem = f"has more than the limit of {MAX_OFFERINGS:,} offerings (types by zones by capacity types)"
@@ -114,6 +118,19 @@ def _parse_instance_type(entry: Fields, zones: Sequence[str], shared_labels: Lab
             capacity[resource] = int(labels[label]) * unit
     capacity.update(entry.resources("capacity"))
     return InstanceType(entry.string("name"), allocatable, offerings, labels, capacity)
+
+
+def _parse_reservations(entry: Fields, zones: set[str], known_ids: set[str]) -> Iterator[CapacityReservation]:
+    """Adds each ID to `known_ids`."""
+    for fields in entry.items("reservations"):
+        reservation_id = fields.string("id", None)
+        if reservation_id in known_ids:
+            raise fields.error("id", f"{reservation_id} is listed twice")
+        if len(known_ids) == MAX_RESERVATIONS:
+            raise entry.error("reservations", f"brings the catalog past the limit of {MAX_RESERVATIONS:,} reservations")
+        known_ids.add(reservation_id)
+        zone = fields.one_of("zone", sorted(zones), None)
+        yield CapacityReservation(reservation_id, zone, fields.integer("available", None))
 
 
 def _parse_offerings(prices: Fields, zones: Sequence[str]) -> Iterator[Offering]:

@@ -12,10 +12,12 @@ from itertools import product
 import orjson
 
 from nodepack import InstanceType, Offering
+from nodepack.requirements import RESERVED
 from servicescale.api.keys import Json
 from servicescale.api.nodeclass import Catalog, NodeClass, Shortage
 from servicescale.api.nodeclass.prices import PriceOverride
 from servicescale.catalog.prices import apply_price_overrides
+from servicescale.catalog.reservations import add_reservations
 
 
 def encode_catalog(instance_types: Sequence[InstanceType]) -> Catalog:
@@ -38,10 +40,11 @@ def decode_catalog(catalog: Catalog | None) -> tuple[InstanceType, ...]:
 
 
 def list_priced_types(node_class: NodeClass, pool: str | None) -> tuple[InstanceType, ...]:
-    """Return the class's types with its price overrides applied. Raises ValueError if the catalog is damaged."""
-    if not node_class.spec.price_overrides:
-        return decode_catalog(node_class.status.catalog)
-    return _decode_with_overrides(node_class.status.catalog, node_class.spec.price_overrides, pool)
+    """Return the class's types with its price overrides and reservations. Raises ValueError for a damaged catalog."""
+    catalog = node_class.status.catalog
+    overrides = node_class.spec.price_overrides
+    types = _decode_with_overrides(catalog, overrides, pool) if overrides else decode_catalog(catalog)
+    return add_reservations(types, node_class)
 
 
 @lru_cache(maxsize=32)
@@ -95,12 +98,19 @@ def _apply_shortages(types: tuple[InstanceType, ...], shortages: Iterable[Shorta
     if not patterns:
         return types
 
-    def mark_if_short(type_name: str, offering: Offering) -> Offering:
-        matching_patterns = product((type_name, None), (offering.zone, None), (offering.capacity_type, None))
-        return offering if patterns.isdisjoint(matching_patterns) else offering._replace(available=False)
+    def is_short(type_name: str, zone: str, capacity_type: str) -> bool:
+        return not patterns.isdisjoint(product((type_name, None), (zone, None), (capacity_type, None)))
 
     marked = []
     for instance_type in types:
-        offerings = tuple(mark_if_short(instance_type.name, offering) for offering in instance_type.offerings)
-        marked.append(replace(instance_type, offerings=offerings))
+        name = instance_type.name
+        offerings = tuple(
+            offering._replace(available=False) if is_short(name, offering.zone, offering.capacity_type) else offering
+            for offering in instance_type.offerings
+        )
+        reservations = tuple(
+            reservation._replace(available=0) if is_short(name, reservation.zone, RESERVED) else reservation
+            for reservation in instance_type.reservations
+        )
+        marked.append(replace(instance_type, offerings=offerings, reservations=reservations))
     return tuple(marked)

@@ -59,7 +59,13 @@ def compute_class_status(
         observed_allocatable=observations or None,
     )
     if isinstance(result, Resolved):
-        return replace(status, images=result.images or None, found=result.found, catalog=catalog)
+        return replace(
+            status,
+            images=result.images or None,
+            found=result.found,
+            capacity_reservations=result.reservations or None,
+            catalog=catalog,
+        )
     return status
 
 

@@ -49,10 +49,13 @@ def _dump_instance_type(instance_type: InstanceType) -> Json:
     prices: dict[str, dict[str, float]] = {}
     for offering in instance_type.offerings:
         prices.setdefault(offering.capacity_type, {})[offering.zone] = offering.price
-    return {
+    dumped: Json = {
         "name": instance_type.name,
         "labels": dict(instance_type.labels),
         "capacity": format_quantities(instance_type.capacity),
         "allocatable": format_quantities(instance_type.allocatable),
         "prices": prices,
     }
+    if instance_type.reservations:
+        dumped["reservations"] = [reservation._asdict() for reservation in instance_type.reservations]
+    return dumped

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nodepack import NewNode, Plan, pack
+from nodepack.plan import count_by_reservation
 from servicescale.api.errors import InputError
 from servicescale.api.keys import Json
 from servicescale.catalog.builtin import build_default_pools, load_builtin_catalog
@@ -30,10 +31,14 @@ class PackResult(NamedTuple):
             counts[pods.workload, pods.reason] += pods.count
         return counts
 
+    def count_reserved_nodes(self) -> int:
+        return count_by_reservation(self.plan.new_nodes).total()
+
     def dump(self) -> Json:
         plan = self.plan
         return {
             "costPerHour": round(plan.cost_per_hour, 6),
+            "reservedNodes": self.count_reserved_nodes(),
             "solveSeconds": round(self.solve_seconds, 4),
             "nodes": [dump_new_node(node) | {"alternatives": _list_alternatives(node)} for node in plan.new_nodes],
             "existingNodes": [{"name": name, "pods": dict(pods)} for name, pods in plan.existing.items()],
@@ -70,7 +75,7 @@ def pack_files(files: Sequence[str], catalog_file: str | None, reporter: Reporte
 
 
 def dump_new_node(node: NewNode) -> Json:
-    return {
+    dumped: Json = {
         "instanceType": node.instance_type,
         "zone": node.zone,
         "capacityType": node.capacity_type,
@@ -78,6 +83,9 @@ def dump_new_node(node: NewNode) -> Json:
         "pricePerHour": node.price,
         "pods": dict(node.pods),
     }
+    if node.reservation_id:
+        dumped["capacityReservationID"] = node.reservation_id
+    return dumped
 
 
 def _list_alternatives(node: NewNode) -> list[str]:

@@ -1,6 +1,7 @@
 """Chooses the cheapest new nodes for the pods that no existing node takes: variable-sized vector bin packing.
 
 1. `purchase` takes the demand that `nodepack._scheduling` collected, and offers it to the pools in order of weight.
+   It fills a pool's capacity reservations with `greedy` first, and the steps below buy nodes for the rest.
 2. `problem` restates the demand as pure bin packing, with only the Pareto-optimal launch options as bins.
 3. `search` finds a cheap `solution`. It starts with `greedy`, which values items by the dual `prices` of the LP
    relaxation and fills candidate bins with `knapsack`. While the cost is well above the relaxation's, it goes on with

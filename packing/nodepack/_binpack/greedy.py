@@ -42,7 +42,10 @@ _DEFAULT_BIAS = GreedyBias()
 
 
 def pack_greedily(
-    solution: BinPackingSolution, bias: GreedyBias = _DEFAULT_BIAS, fixed_prices: DualPrices | None = None
+    solution: BinPackingSolution,
+    bias: GreedyBias = _DEFAULT_BIAS,
+    fixed_prices: DualPrices | None = None,
+    max_nodes: int = UNLIMITED,
 ) -> None:
     """Pack every unit that is left, as far as the limits allow. Without `fixed_prices`, prices follow what is left."""
     problem = solution.problem
@@ -50,7 +53,7 @@ def pack_greedily(
     is_open = (solution.unpacked > 0) & problem.fits.any(axis=1)
     prices: DualPrices | None = None
     reprice_below = 0.0
-    while is_open.any():
+    while is_open.any() and len(solution.nodes) < max_nodes:
         count = np.where(is_open, solution.unpacked, 0)
         if prices is None or (fixed_prices is None and count @ prices.item_value < reprice_below):
             prices = fixed_prices or compute_dual_prices(problem, count)
@@ -67,6 +70,7 @@ def pack_greedily(
             continue
         # Stopping short of using an item up leaves some of its units to go with other items.
         copies = solution.count_full_copies(pattern) * 3 // 4
+        copies = min(copies, max_nodes - len(solution.nodes))
         solution.add_nodes(pattern, max(1, copies))
         is_open &= solution.unpacked > 0
 

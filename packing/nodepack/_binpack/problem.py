@@ -8,7 +8,7 @@ import numpy as np
 
 from nodepack._scheduling.arrays import UNLIMITED, Floats, Ints, Mask, can_hold, mask_from_bytes
 from nodepack._scheduling.demand import UnitDemand
-from nodepack._scheduling.launch_options import LaunchOptions
+from nodepack._scheduling.launch_options import NO_RESERVATION, LaunchOptions
 from nodepack._scheduling.topology import TopologyCounter
 
 # A free offering would make every ratio of value to price infinite.
@@ -150,6 +150,9 @@ class BinPackingProblem:
         """Return whether the node would keep the launch choices that its pool's `minValues` ask for."""
         pool = int(self.pool[pattern.bin])
         if pool not in self.options.min_values:
+            return True
+        # A reservation holds its capacity, so its node needs no other types to fall back on.
+        if self.options.reservation[self.option[pattern.bin]] != NO_RESERVATION:
             return True
         self.work += _WORK_PER_MIN_VALUES_CHECK
         suits_all_items = self._allowed_options[self.option_set[pattern.items]].all(axis=0)

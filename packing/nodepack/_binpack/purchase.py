@@ -1,4 +1,4 @@
-"""Turns demands into planned nodes: the heaviest pools first, within their limits."""
+"""Turns demands into planned nodes: the heaviest pools first, their reservations first, within their limits."""
 
 import math
 from collections import Counter
@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nodepack._binpack.greedy import pack_greedily
 from nodepack._binpack.problem import MIN_PRICE, BinPackingProblem, group_into_items
 from nodepack._binpack.search import find_cheapest_solution
 from nodepack._binpack.solution import BinPackingSolution
-from nodepack._scheduling.arrays import Floats, Mask, can_hold, mask_from_bytes
+from nodepack._scheduling.arrays import Floats, Ints, Mask, can_hold, compute_resource_scale, mask_from_bytes
 from nodepack._scheduling.demand import UnitDemand
 from nodepack._scheduling.groups import EquivalenceGroup
-from nodepack._scheduling.launch_options import LaunchOptions
+from nodepack._scheduling.launch_options import NO_RESERVATION, LaunchOptions
 from nodepack.requirements import ZONE
 
 # What using a whole limit is charged, as multiples of the cost of the nodes: first a mild penalty, then a severe one.
@@ -41,6 +42,8 @@ class PlannedNode:
         """Return the options of the same pool and labels that could hold this node's pods."""
         mask: Mask = can_hold(options.room, self.load) & (options.pool == options.pool[self.option])
         mask &= options.variant == options.variant[self.option]
+        # Room in a reservation is counted only for the node that is planned there.
+        mask &= options.reservation == NO_RESERVATION
         for allowed in self.allowed:
             mask &= mask_from_bytes(allowed)
         return mask
@@ -103,9 +106,13 @@ def _pack_by_pool_weight(
     """Offer the demands to the heaviest pools, and what those cannot hold to the next."""
     nodes: list[PlannedNode] = []
     unmet = [replace(demand) for demand in demands]
+    reservation_room = options.reservation_room.copy()
     for weight in np.unique(options.weight)[::-1]:
-        remaining_headroom = headroom
-        for problem in _build_problems(options, unmet, options.weight == weight, price):
+        in_pools = options.weight == weight
+        reserved_nodes, remaining_headroom = _fill_reservations(options, unmet, in_pools, headroom, reservation_room)
+        nodes += reserved_nodes
+        unmet = [demand for demand in unmet if demand.count]
+        for problem in _build_problems(options, unmet, in_pools & (options.reservation == NO_RESERVATION), price):
             solution = find_cheapest_solution(problem, remaining_headroom, thorough=thorough)
             nodes += _assign_demands(solution)
             remaining_headroom = solution.headroom
@@ -116,6 +123,28 @@ def _pack_by_pool_weight(
     is_requested = total_load > 0
     share_unmet = _sum_loads(unmet)[is_requested] / total_load[is_requested]
     return _PurchaseAttempt(nodes, 1 - float(np.mean(share_unmet)))
+
+
+def _fill_reservations(
+    options: LaunchOptions, demands: Sequence[UnitDemand], in_pools: Mask, headroom: Floats, reservation_room: Ints
+) -> tuple[list[PlannedNode], Floats]:
+    """Return the nodes and the headroom that they leave. They are taken out of `demands` and `reservation_room`."""
+    nodes: list[PlannedNode] = []
+    reserved_options = np.flatnonzero(in_pools & options.in_stock & (options.reservation != NO_RESERVATION))
+    # The smallest nodes go first, which keeps the larger reservations for the pods that need them.
+    sizes = options.room[reserved_options] @ compute_resource_scale(options.room[reserved_options])
+    by_size = reserved_options[np.argsort(sizes, kind="stable")]
+    for reservation in dict.fromkeys(options.reservation[by_size].tolist()):
+        unmet = [demand for demand in demands if demand.count]
+        eligible = in_pools & (options.reservation == reservation)
+        # All of these nodes are free, so the aim is the fewest nodes.
+        for problem in _build_problems(options, unmet, eligible, np.ones_like(options.price)):
+            solution = BinPackingSolution.build_empty(problem, headroom)
+            pack_greedily(solution, max_nodes=int(reservation_room[reservation]))
+            nodes += _assign_demands(solution)
+            reservation_room[reservation] -= len(solution.nodes)
+            headroom = solution.headroom
+    return nodes, headroom
 
 
 def _sum_loads(demands: Sequence[UnitDemand]) -> Floats:
@@ -173,9 +202,9 @@ def _balance_zones(options: LaunchOptions, nodes: list[PlannedNode]) -> None:
 
 
 def _find_equivalent_options(options: LaunchOptions, option: int) -> list[int]:
-    """Return the options with the same type, price, pool, pool labels and room as this one."""
+    """Return the options with the same type, price, pool, pool labels, reservation and room as this one."""
     same = (options.room == options.room[option]).all(axis=1)
-    for column in (options.type, options.price, options.pool, options.variant):
+    for column in (options.type, options.price, options.pool, options.variant, options.reservation):
         same &= column == column[option]
     equivalent: list[int] = np.flatnonzero(same).tolist()
     return equivalent

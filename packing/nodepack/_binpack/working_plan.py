@@ -73,6 +73,10 @@ class WorkingPlan:
             for group, count in node.pods.items():
                 self.placements.setdefault(group, {})[index] = count
                 group.pending -= count
+        self._update_reservations()
+
+    def _update_reservations(self) -> None:
+        self.options.update_reservations(node.option for node in self.new_nodes.values())
 
     def _append_node(self, node: PlannedNode) -> int:
         index = len(self.nodes)
@@ -106,5 +110,6 @@ class WorkingPlan:
         renumbered = {}
         for old_index, node in kept.items():
             renumbered[old_index] = self._append_node(node)
+        self._update_reservations()
         for group, placement in self.placements.items():
             self.placements[group] = {renumbered.get(index, index): count for index, count in placement.items()}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nodepack._scheduling.arrays import Floats, Mask, ResourceAxes, can_hold
+from nodepack._scheduling.arrays import Floats, Ints, Mask, ResourceAxes, can_hold
 from nodepack._scheduling.label_index import LabelIndex
-from nodepack.cluster import Cluster, InstanceType, Node, Offering, Pool
+from nodepack.cluster import CapacityReservation, Cluster, InstanceType, Node, Offering, Pool
 from nodepack.pods import Pod
 from nodepack.requirements import (
     CAPACITY_TYPE,
@@ -16,6 +16,8 @@ from nodepack.requirements import (
     INSTANCE_TYPE,
     NODE_NAME,
     NODE_POOL,
+    RESERVATION_ID,
+    RESERVED,
     ZONE,
     Labels,
     Requirement,
@@ -30,6 +32,7 @@ _MACHINE_DOMAINS = (".kubernetes.io", ".k8s.io", ".karpenter.sh", ".karpenter.k8
 # Subdomains of the above in which a pool may set labels.
 _POOL_DOMAINS = ("node-restriction.kubernetes.io", "node-role.kubernetes.io", "kops.k8s.io")
 _MAX_LABEL_VARIANTS = 64
+NO_RESERVATION = -1
 # Karpenter's `WellKnownExoticResources`.
 _ACCELERATORS = frozenset(
     ("nvidia.com/gpu", "amd.com/gpu", "aws.amazon.com/neuron", "aws.amazon.com/neuroncore", "habana.ai/gaudi")
@@ -46,6 +49,7 @@ class LaunchOption(NamedTuple):
     offering: Offering
     variant: int
     """Which of the label sets that the pool can give a node."""
+    reservation: CapacityReservation | None = None
 
 
 class LaunchOptions:
@@ -66,6 +70,12 @@ class LaunchOptions:
         self.weight = np.array([pool.weight for pool in self.pools], dtype=np.int64)[self.pool]
         self.price = np.array([row.offering.price for row in self.rows], dtype=np.float64)
         self.in_stock = np.array([row.offering.available for row in self.rows], dtype=np.bool_)
+
+        self.reservation = np.full(len(self.rows), NO_RESERVATION)
+        """A number for each capacity reservation, which all pools share."""
+        self._reservation_sizes = self._number_reservations()
+        self.reservation_room = self._reservation_sizes.copy()
+        """How many more nodes each reservation has room for: (reservations,)."""
 
         # An InstanceType holds mappings and cannot be hashed, so types are told apart by identity.
         type_by_id = {id(row.instance_type): row.instance_type for row in self.rows}
@@ -97,6 +107,28 @@ class LaunchOptions:
         for index, pool in enumerate(self.pools):
             if requirements := [requirement for requirement in pool.requirements if requirement.min_values > 1]:
                 self.min_values[index] = requirements
+
+    def _number_reservations(self) -> Ints:
+        """Fill in `reservation`, and return how many nodes each reservation has room for."""
+        numbers: dict[str, int] = {}
+        sizes: dict[str, int] = {}
+        for option, row in enumerate(self.rows):
+            if reservation := row.reservation:
+                self.reservation[option] = numbers.setdefault(reservation.id, len(numbers))
+                # One pool may be kept out of a reservation that another pool can still use.
+                sizes[reservation.id] = max(reservation.available, sizes.get(reservation.id, 0))
+        return np.array(list(sizes.values()), dtype=np.int64)
+
+    def update_reservations(self, planned: Iterable[int]) -> None:
+        """Set what the nodes with these options leave of each reservation. A full reservation is out of stock."""
+        if not len(self._reservation_sizes):
+            return
+        used = self.reservation[list(planned)]
+        counts = np.bincount(used[used != NO_RESERVATION], minlength=len(self._reservation_sizes))
+        self.reservation_room = self._reservation_sizes - counts
+        for option in np.flatnonzero(self.reservation != NO_RESERVATION).tolist():
+            has_room = self.reservation_room[self.reservation[option]] > 0
+            self.in_stock[option] = has_room and self.rows[option].offering.available
 
     def _build_limit_usage(self, types: Sequence[InstanceType]) -> Floats:
         usage = [[instance_type.usage(name) for name in self.limit_names] for instance_type in types]
@@ -204,7 +236,7 @@ def _list_options(pool_index: int, pool: Pool, requested: _RequestedLabels) -> I
             keeps_pool_labels = pool_labels.items() <= labels.items()
             if not keeps_pool_labels or not _meets_all(labels, required):
                 continue
-            for offering in instance_type.offerings:
+            for offering, reservation in list_offerings(instance_type):
                 zone, capacity_type, _, _ = offering
                 if zones is not None and zone not in zones:
                     continue
@@ -215,8 +247,20 @@ def _list_options(pool_index: int, pool: Pool, requested: _RequestedLabels) -> I
                 option_labels = {**labels, ZONE: zone, CAPACITY_TYPE: capacity_type}
                 if instance_type.zone_labels:
                     option_labels.update(instance_type.zone_labels.get(zone, {}))
+                if reservation:
+                    option_labels[RESERVATION_ID] = reservation.id
                 if not required_of_offerings or _meets_all(option_labels, required_of_offerings):
-                    yield LaunchOption(pool_index, instance_type, offering, variant), option_labels
+                    yield LaunchOption(pool_index, instance_type, offering, variant, reservation), option_labels
+
+
+def list_offerings(instance_type: InstanceType) -> list[tuple[Offering, CapacityReservation | None]]:
+    """Return the type's offerings, and one for each of its reservations."""
+    offerings: list[tuple[Offering, CapacityReservation | None]] = [
+        (offering, None) for offering in instance_type.offerings
+    ]
+    for reservation in instance_type.reservations:
+        offerings.append((Offering(reservation.zone, RESERVED, 0.0, reservation.available > 0), reservation))
+    return offerings
 
 
 def _list_offering_keys(pool: Pool) -> set[str]:
@@ -224,6 +268,8 @@ def _list_offering_keys(pool: Pool) -> set[str]:
     keys: set[str] = set()
     for instance_type in pool.instance_types:
         keys.update(*instance_type.zone_labels.values())
+        if instance_type.reservations:
+            keys.add(RESERVATION_ID)
     return keys
 
 

@@ -9,14 +9,14 @@ from nodepack._scheduling.arrays import PODS_AXIS, Floats, Mask, can_hold, mask_
 from nodepack._scheduling.demand import PendingDemand
 from nodepack._scheduling.groups import EquivalenceGroup
 from nodepack._scheduling.label_index import NO_VALUE, LabelIndex
-from nodepack._scheduling.launch_options import LaunchOptions, can_pool_set_label
+from nodepack._scheduling.launch_options import LaunchOptions, can_pool_set_label, list_offerings
 from nodepack._scheduling.nodes import SimulatedNodes
 from nodepack._scheduling.rules import AntiAffinityRule, GroupRules, SpreadRule
 from nodepack._scheduling.topology import Domain
 from nodepack.cluster import Pool
 from nodepack.pods import Pod, find_untolerated_taint
 from nodepack.quantity import ATTACH_PREFIX, format_quantity
-from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, ZONE, Term
+from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, RESERVATION_ID, ZONE, Term
 
 
 class _FilterResult(NamedTuple):
@@ -118,9 +118,11 @@ def _explain_pool_without_options(pool: Pool) -> str:
     remaining = []
     for instance_type in pool.instance_types:
         labels = {**pool.labels, **instance_type.labels, INSTANCE_TYPE: instance_type.name}
-        for offering in instance_type.offerings:
+        for offering, reservation in list_offerings(instance_type):
             zone_labels = instance_type.zone_labels.get(offering.zone, {})
             remaining.append({**labels, **zone_labels, ZONE: offering.zone, CAPACITY_TYPE: offering.capacity_type})
+            if reservation:
+                remaining[-1][RESERVATION_ID] = reservation.id
     for requirement in pool.requirements:
         is_present = any(requirement.key in labels for labels in remaining)
         if not is_present and can_pool_set_label(requirement.key):

@@ -61,3 +61,15 @@ def test_bad_input_gives_exit_2_and_one_line(pack, stdin, message):
     result = pack("-f", "-", stdin=stdin)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
+
+
+def test_a_plan_says_how_much_of_it_is_reserved(pack, tmp_path):
+    catalog = json.loads((EXAMPLES / "catalog.json").read_text())
+    (standard,) = [entry for entry in catalog["instanceTypes"] if entry["name"] == "standard-4"]
+    standard["reservations"] = [{"id": "cr-1", "zone": catalog["zones"][0], "available": 1}]
+    (path := tmp_path / "catalog.json").write_text(json.dumps(catalog))
+    arguments = ["-f", "shop.yaml", "--catalog", path]
+    plan = json.loads(pack(*arguments, "-o", "json").stdout)
+    (reserved,) = [node for node in plan["nodes"] if node["capacityType"] == "reserved"]
+    assert (plan["reservedNodes"], reserved["capacityReservationID"], reserved["pricePerHour"]) == (1, "cr-1", 0)
+    assert f"paid for already: 1 of {len(plan['nodes'])} new nodes" in pack(*arguments).stdout

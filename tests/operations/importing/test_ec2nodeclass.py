@@ -46,11 +46,13 @@ def test_each_field_that_does_not_carry_over_is_named(tmp_path):
         subnetSelectorTerms=[{"tags": {"kubernetes.io/cluster/other": "*"}}],
         amiSelectorTerms=[{"name": "own-*", "owner": 123456789012}],
         metadataOptions={"httpEndpoint": "enabled", "httpTokens": "optional", "httpPutResponseHopLimit": 2},
-        capacityReservationSelectorTerms=[{"id": "cr-1"}],
+        capacityReservationSelectorTerms=[{"id": "cr-1"}, {"tags": {"a": "b"}, "ownerID": 123456789012}],
+        placementGroupSelector={"name": "close"},
     )
     assert (spec["clusterName"], spec["metadataOptions"]) == ("CHANGE-ME", {"httpPutResponseHopLimit": 2})
     assert spec["amiSelectorTerms"][0]["owner"] == "123456789012"
-    named = ["httpTokens", "CHANGE-ME", "interruptionQueue", "capacityReservationSelectorTerms"]
+    assert spec["capacityReservationSelectorTerms"] == [{"id": "cr-1"}, {"tags": {"a": "b"}, "ownerID": "123456789012"}]
+    named = ["httpTokens", "CHANGE-ME", "interruptionQueue", "placementGroupSelector"]
     for warning, text in zip(warnings, named, strict=True):
         assert text in warning
 

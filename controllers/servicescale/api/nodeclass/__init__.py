@@ -123,6 +123,24 @@ class ObservedAllocatable(Model):
 
 
 @model
+class CapacityReservationStatus(Model):
+    """A capacity reservation that the class can launch in."""
+
+    id: str
+    """Its ID."""
+    instance_type: str
+    """Its instance type."""
+    availability_zone: str
+    """Its zone."""
+    total_instance_count: int
+    """Its size."""
+    available_instance_count: int
+    """The part of it that no instance used, of this cluster or any other."""
+    checked_at: datetime
+    """When the provider was asked."""
+
+
+@model
 class Catalog(Model):
     """The instance types on offer, for the node controllers and the failover planner."""
 
@@ -148,6 +166,8 @@ class NodeClassStatus(Status):
     """Recent launches whose pods did not run. Pools back off for those pods."""
     observed_allocatable: tuple[ObservedAllocatable, ...] | None = None
     """Corrections to the catalog, from the nodes that have registered."""
+    capacity_reservations: tuple[CapacityReservationStatus, ...] | None = None
+    """The capacity reservations that the selectors match."""
     catalog: Catalog | None = None
 
 

@@ -61,6 +61,27 @@ class ImageTerm(Model):
 
 
 @model
+class CapacityReservationTerm(Model):
+    """Matches the capacity reservations that meet all of its fields."""
+
+    id: Annotated[str, Field(pattern="^cr-[0-9a-z]+$", max_length=64)] | None = None
+    """The reservation's ID."""
+    tags: _Tags | None = None
+    """Tags that it must have. The value * matches any."""
+    owner_id: Annotated[Annotated[str, Field(pattern="^[0-9]{12}$")] | None, Field(alias="ownerID")] = None
+    """The account that owns it. Another account can share a reservation with this one."""
+    instance_match_criteria: Literal["open", "targeted"] | None = None
+    """Whether it takes any matching instance, or only those that name it."""
+
+    schema_extra: ClassVar[Json] = build_rules(
+        (
+            "has(self.id) || has(self.tags) || has(self.instanceMatchCriteria)",
+            "a term needs an id, tags or instanceMatchCriteria",
+        )
+    )
+
+
+@model
 class Ebs(Model):
     """An EBS volume."""
 
@@ -179,6 +200,10 @@ class Ec2Class(Model):
     """The security groups. All that match in the subnets' VPC are attached."""
     ami_selector_terms: Annotated[tuple[ImageTerm, ...], Field(min_length=1, max_length=30)]
     """The images. For each architecture, the newest match is used."""
+    capacity_reservation_selector_terms: Annotated[tuple[CapacityReservationTerm, ...], Field(max_length=30)] | None = (
+        None
+    )
+    """On-Demand Capacity Reservations. A pool that allows the capacity type reserved uses them first."""
     ami_family: Literal["AL2023", "Custom", "Bottlerocket"] = "AL2023"
     """AL2023 and Bottlerocket add the settings that join the cluster. With Custom, userData is all there is.
     A bottlerocket alias implies Bottlerocket."""

@@ -43,6 +43,10 @@ def _show_result(result: "PackResult") -> None:
     plan = result.plan
     if plan.new_nodes:
         _show_new_nodes(plan)
+    if reserved_count := result.count_reserved_nodes():
+        terminal.show(
+            f"Reserved, and so paid for already: {reserved_count} of {pluralize(len(plan.new_nodes), 'new node')}."
+        )
     if plan.existing:
         pod_count = sum(sum(pods.values()) for pods in plan.existing.values())
         terminal.show(f"{pluralize(pod_count, 'pod')} on {pluralize(len(plan.existing), 'existing node')}.")

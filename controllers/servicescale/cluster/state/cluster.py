@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nodepack import Cluster, Labels, Node, Pod, Pool
 from nodepack import Workload as PodGroup
+from nodepack.requirements import RESERVATION_ID
 from servicescale.api.conditions import READY
 from servicescale.api.keys import Json, Key
 from servicescale.api.nodeclaim import NodeClaim
@@ -15,6 +16,7 @@ from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodepool import NodePool
 from servicescale.catalog.observed import apply_observations
 from servicescale.catalog.published import list_available_types
+from servicescale.catalog.reservations import subtract_claims
 from servicescale.cluster.convert.admission import ContainerDefaults, merge_defaults
 from servicescale.cluster.convert.daemon_sets import DaemonTemplate
 from servicescale.cluster.convert.nodes import read_attach_limits
@@ -82,6 +84,9 @@ class ClusterState:
         self._nodes_by_provider_id = self.nodes.index(lambda node: _list_if_set(node.provider_id))
         self._claims_by_provider_id = self.claims.index(lambda claim: _list_if_set(claim.status.provider_id))
         self._claims_by_pool = self.claims.index(lambda claim: [claim.pool])
+        self._claims_by_reservation = self.claims.index(
+            lambda claim: _list_if_set(claim.metadata.labels.get(RESERVATION_ID))
+        )
 
         self._references: References | None = None
         # By name. An entry is dropped when the node's pods, their volumes or the node's attach limits change.
@@ -229,6 +234,7 @@ class ClusterState:
         try:
             available_types = list_available_types(node_class, name, now, soft=soft)
             instance_types = apply_observations(available_types, node_class.status.observed_allocatable)
+            instance_types = subtract_claims(instance_types, node_class, self._claims_by_reservation.get)
             return convert_node_pool(pool, instance_types, map(compute_claim_usage, self.list_claims(name)))
         except ValueError as error:
             return str(error)

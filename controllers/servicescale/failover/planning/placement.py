@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodepack import Cluster, Node, Plan, pack
 from nodepack import Workload as PodGroup
+from nodepack.plan import count_by_reservation
 from nodepack.quantity import sum_resources
 from nodepack.rehearsal import SchedulerSimulation
 from nodepack.requirements import HOSTNAME
@@ -51,4 +52,5 @@ def _apply_plan(plan: Plan, groups: Sequence[PodGroup], cluster: Cluster) -> Clu
         instance_type = next(offered for offered in pool.instance_types if offered.name == new_node.instance_type)
         node_usage = {resource: instance_type.usage(resource) for resource in pool.limits}
         pools[pool.name] = replace(pool, usage=sum_resources([pool.usage, node_usage]))
-    return replace(cluster, nodes=nodes, pools=list(pools.values()))
+    cluster = replace(cluster, nodes=nodes, pools=list(pools.values()))
+    return cluster.without_reserved(count_by_reservation(plan.new_nodes))

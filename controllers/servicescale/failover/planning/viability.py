@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nodepack import Cluster, NewNode, Plan, Resources, Unschedulable, format_quantity, pack
 from nodepack import Workload as PodGroup
+from nodepack.plan import count_by_reservation
 from nodepack.quantity import CPU, MEMORY
 from nodepack.rehearsal import SchedulerSimulation
 from servicescale.api.failover import FailoverPlan, Verdict
@@ -72,6 +73,7 @@ class ViabilityReport:
             shed_replicas=shed,
             unplaced_replicas=self.unplaced,
             nodes_to_launch=len(self.new_nodes),
+            reserved_nodes=count_by_reservation(self.new_nodes).total() or None,
             extra_cost_per_hour=round(sum(node.price for node in self.new_nodes), 4),
             free_room_needed={name: format_quantity(name, size) for name, size in self.free_room_needed.items()}
             or None,

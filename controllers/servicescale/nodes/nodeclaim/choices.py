@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from nodepack import Choice, InstanceType, Requirement
-from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, ZONE, matches
+from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, RESERVATION_ID, RESERVED, ZONE, matches
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.catalog.types import build_offering_labels, build_type_labels_in_zone
 from servicescale.cluster.state.node import parse_quantities
@@ -11,7 +11,7 @@ from servicescale.cluster.state.node import parse_quantities
 
 def compute_fixed_labels(claim: NodeClaim, types: Mapping[str, InstanceType]) -> dict[str, str]:
     """Return the claim's labels without those that depend on which choice is launched."""
-    varying = {INSTANCE_TYPE, ZONE, CAPACITY_TYPE}
+    varying = {INSTANCE_TYPE, ZONE, CAPACITY_TYPE, RESERVATION_ID}
     if planned_type := types.get(claim.metadata.labels.get(INSTANCE_TYPE, "")):
         varying.update(planned_type.labels, *planned_type.zone_labels.values())
     return {key: value for key, value in claim.metadata.labels.items() if key not in varying}
@@ -23,7 +23,17 @@ def list_launch_choices(claim: NodeClaim, types: Mapping[str, InstanceType]) -> 
     choices = _find_listed_choices(claim, types) if has_listed_choices else _find_matching_choices(claim, types)
     labels = claim.metadata.labels
     planned = (labels.get(INSTANCE_TYPE), labels.get(ZONE), labels.get(CAPACITY_TYPE))
-    return sorted(choices, key=lambda choice: (_identify(choice) != planned, choice.price))
+    ranked = sorted(choices, key=lambda choice: (_identify(choice) != planned, choice.price))
+    return [*_find_reserved_choice(claim, types), *ranked]
+
+
+def _find_reserved_choice(claim: NodeClaim, types: Mapping[str, InstanceType]) -> Iterator[Choice]:
+    """A claim may use only the reservation in which its label holds a place."""
+    labels = claim.metadata.labels
+    if instance_type := types.get(labels.get(INSTANCE_TYPE, "")):
+        for reservation in instance_type.reservations:
+            if reservation.id == labels.get(RESERVATION_ID) and reservation.available:
+                yield Choice(instance_type.name, reservation.zone, RESERVED, 0.0)
 
 
 def _find_listed_choices(claim: NodeClaim, types: Mapping[str, InstanceType]) -> Iterator[Choice]:

@@ -1,7 +1,7 @@
 """A claim's price, which is set at its launch and again when its class's price overrides change."""
 
 from nodepack import InstanceType
-from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
+from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, RESERVED, ZONE
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.catalog.published import list_priced_types
@@ -16,7 +16,8 @@ def find_price(instance_type: InstanceType, zone: str | None, capacity_type: str
     for offering in instance_type.offerings:
         if offering.zone == zone and offering.capacity_type == capacity_type:
             return offering.price
-    return None
+    # A capacity reservation is paid for whether or not it is used.
+    return 0.0 if capacity_type == RESERVED else None
 
 
 def build_price_details(node_class: NodeClass) -> dict[str, str]:

@@ -13,6 +13,7 @@ from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import Catalog, MissedLaunch, NodeClass
 from servicescale.api.nodepool import NodePool, NodePoolStatus
 from servicescale.catalog.published import decode_catalog
+from servicescale.catalog.reservations import add_reservations
 from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodepool.other_autoscalers import describe_other_autoscalers
 from servicescale.nodes.nodepool.probe import explain_mismatch
@@ -39,6 +40,7 @@ _cost = metrics.Gauge("servicescale.nodes.cost", "The hourly price of each pool'
 class _CachedMismatch(NamedTuple):
     pool_generation: GenerationRef
     catalog: Catalog | None
+    reservation_ids: list[str]
     message: str
 
 
@@ -127,13 +129,15 @@ class NodePoolController(Controller[Key]):
         return len([node for node in nodes if node and node.ready])
 
     async def _find_mismatch(self, pool: NodePool, packing_pool: Pool, node_class: NodeClass) -> str:
-        """Return why no instance type suits the pool. The answer changes only with the pool's spec or the catalog."""
+        """Return why no instance type suits the pool. That changes only with its spec or with what is on offer."""
         catalog = node_class.status.catalog
+        reservation_ids = [reservation.id for reservation in node_class.status.capacity_reservations or ()]
         cached = self._mismatches.get(pool.metadata.key)
-        if cached and cached.pool_generation == pool.metadata.stamp and cached.catalog == catalog:
+        is_same_offer = cached and cached.catalog == catalog and cached.reservation_ids == reservation_ids
+        if cached and is_same_offer and cached.pool_generation == pool.metadata.stamp:
             return cached.message
-        message = await explain_mismatch(packing_pool, decode_catalog(catalog))
-        self._mismatches[pool.metadata.key] = _CachedMismatch(pool.metadata.stamp, catalog, message)
+        message = await explain_mismatch(packing_pool, add_reservations(decode_catalog(catalog), node_class))
+        self._mismatches[pool.metadata.key] = _CachedMismatch(pool.metadata.stamp, catalog, reservation_ids, message)
         return message
 
     async def _check_for_other_autoscalers(self) -> None:

@@ -24,7 +24,8 @@ async def explain_mismatch(pool: Pool, catalog: Sequence[InstanceType]) -> str:
 
 def _mark_available(instance_type: InstanceType) -> InstanceType:
     offerings = tuple(offering._replace(available=True) for offering in instance_type.offerings)
-    return replace(instance_type, offerings=offerings)
+    reservations = tuple(reservation._replace(available=1) for reservation in instance_type.reservations)
+    return replace(instance_type, offerings=offerings, reservations=reservations)
 
 
 async def _pack_any_pod(cluster: Cluster) -> Plan:

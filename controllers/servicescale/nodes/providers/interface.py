@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nodepack import Choice, InstanceType, Labels, Resources, Taint
+from nodepack.requirements import RESERVATION_ID
 from servicescale.api.conditions import ConditionUpdate
 from servicescale.api.keys import Json
 from servicescale.api.nodeclaim import NodeClaim
-from servicescale.api.nodeclass import NodeClass
+from servicescale.api.nodeclass import CapacityReservationStatus, NodeClass
 from servicescale.api.nodeclass.sandbox import NoticeKind, OfferingPattern
 
 # A key of `Instance.details`: the labels, joined by commas, that the node is only expected to get from elsewhere.
@@ -58,6 +59,8 @@ class Resolved:
     """What the selectors match, for people, and for `launch` and `drift`, which read it from `status.found`."""
     conditions: Sequence[ConditionUpdate] = ()
     """The provider's own conditions, for what needs attention and does not stop launches."""
+    reservations: tuple[CapacityReservationStatus, ...] = ()
+    """An instance in one of these has the capacity type `reserved`, and the reservation's ID among its labels."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +81,11 @@ class Launch:
     @property
     def token(self) -> str:
         return self.claim.metadata.uid
+
+    @property
+    def reservation_id(self) -> str | None:
+        """The capacity reservation of the choice whose capacity type is `reserved`."""
+        return self.claim.metadata.labels.get(RESERVATION_ID)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,13 @@
-"""The only place that creates NodeClaims, so a pool's limits hold whoever planned a node, and however long ago."""
+"""The only place that creates NodeClaims, so limits and reservations hold whoever planned a node, and whenever."""
 
 import asyncio
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from nodepack import Pool
+from nodepack import InstanceType, NewNode, Pool
 from servicescale.api.keys import Json, Key
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodepool import NodePool
@@ -77,6 +77,7 @@ class ClaimCreator:
         for index, request in enumerate(requests):
             indexes_by_pool[request.node.pool].append(index)
         allowed = []
+        reserved_in_wave: Counter[str] = Counter()
         for pool_name, indexes in indexes_by_pool.items():
             pool = self._view.pools.get(Key("", pool_name))
             if pool is None:
@@ -88,7 +89,7 @@ class ClaimCreator:
             planned_nodes = [requests[index].node for index in indexes]
             narrowed_nodes = narrow_to_limits(planned_nodes, types, compute_headroom(packing_pool))
             for index, node in zip(indexes, narrowed_nodes, strict=True):
-                if node:
+                if node and _take_reserved_place(node, types[node.instance_type], reserved_in_wave):
                     manifest = build_claim_manifest(pool, replace(requests[index], node=node), types, wave)
                     allowed.append(_AllowedClaim(index, pool, manifest))
         return allowed
@@ -121,3 +122,14 @@ class ClaimCreator:
     def _record_rejection(self, pool: NodePool, error: ApiError) -> None:
         event = Event.warning("ClaimRefused", str(error))
         self._events.record(NODE_POOLS, pool.metadata.key, pool.metadata.uid, event)
+
+
+def _take_reserved_place(node: NewNode, instance_type: InstanceType, taken: Counter[str]) -> bool:
+    """Count the node in `taken` if it is planned for a reservation. Return False if that reservation is full."""
+    if not node.reservation_id:
+        return True
+    room = {reservation.id: reservation.available for reservation in instance_type.reservations}
+    if taken[node.reservation_id] >= room.get(node.reservation_id, 0):
+        return False
+    taken[node.reservation_id] += 1
+    return True

@@ -121,4 +121,6 @@ def summarize_plan(plan: Json) -> str:
     launches = "no node"
     if plan["nodesToLaunch"]:
         launches = f"{pluralize(plan['nodesToLaunch'], 'node')} for ${plan['extraCostPerHour']:,.3f} an hour"
+    if reserved_nodes := plan.get("reservedNodes"):
+        launches += f", {reserved_nodes} of them reserved"
     return f"It adds {pluralize(plan['raisedReplicas'], 'pod')}, sheds {plan['shedReplicas']}, and launches {launches}."

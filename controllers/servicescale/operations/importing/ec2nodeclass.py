@@ -21,6 +21,8 @@ def convert_ec2_node_class(manifest: Manifest) -> Conversion:
     _convert_ami_settings(spec)
     if _is_bottlerocket(spec) and spec["kubelet"].raw.pop("podsPerCore", None):
         conversion.warn(("kubelet", "podsPerCore"), "does not carry over: Bottlerocket has no such setting")
+    for term in spec.items("capacityReservationSelectorTerms"):
+        _quote_account_id(term, "ownerID")
     if bool(spec.string("role")) == bool(spec.string("instanceProfile")):
         raise spec.error("role", "or else instanceProfile is required, but not both")
     if spec.string("role"):
@@ -43,12 +45,16 @@ def _convert_ami_settings(spec: Fields) -> None:
         alias = term.string("alias")
         if alias and not alias.startswith(("al2023@", "bottlerocket@")):
             raise term.error("alias", f"is {alias!r:.40}, and the only ones are al2023 and bottlerocket; {_AMI_ADVICE}")
-        # YAML reads an account ID, which has 12 digits, as a number.
-        if type(term.raw.get("owner")) is int:
-            term.raw["owner"] = f"{term.raw['owner']:012}"
+        _quote_account_id(term, "owner")
     family = spec.string("amiFamily", "AL2023")
     if family not in ("AL2023", "Bottlerocket", "Custom"):
         raise spec.error("amiFamily", f"is {family!r:.40}; {_AMI_ADVICE}")
+
+
+def _quote_account_id(term: Fields, key: str) -> None:
+    # YAML reads an account ID, which has 12 digits, as a number.
+    if type(term.raw.get(key)) is int:
+        term.raw[key] = f"{term.raw[key]:012}"
 
 
 def _is_bottlerocket(spec: Fields) -> bool:

@@ -1,7 +1,7 @@
 """An AWS account in memory, behind the real provider and on virtual time. e2e/ has the tests against moto."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import count
 from typing import NamedTuple
 
@@ -47,6 +47,9 @@ class FakeAws(AwsSession):
         self.image = "ami-1"
         self.instances = {}
         self.protected_ids = set()
+        self.reservations = {}
+        # By reservation, the instances that other clusters have in it.
+        self.foreign_usage = Counter()
         self.templates = {}
         self.on_launch = lambda instance: None
         self._env = env
@@ -113,6 +116,28 @@ class FakeAws(AwsSession):
         ]
         return {"SpotPriceHistory": history}
 
+    def add_reservation(self, reservation_id, size, **fields):
+        usual = {"InstanceType": "m5.large", "AvailabilityZone": B, "InstancePlatform": "Linux/UNIX"}
+        self.reservations[reservation_id] = {
+            "CapacityReservationId": reservation_id,
+            "TotalInstanceCount": size,
+            **usual,
+            **fields,
+        }
+
+    def _count_available(self, reservation_id):
+        holders = [raw for raw in self.instances.values() if raw.get("CapacityReservationId") == reservation_id]
+        used = (
+            len([raw for raw in holders if raw["State"]["Name"] != "terminated"]) + self.foreign_usage[reservation_id]
+        )
+        return self.reservations[reservation_id]["TotalInstanceCount"] - used
+
+    def _describe_capacity_reservations(self, _):
+        found = [
+            raw | {"AvailableInstanceCount": self._count_available(name)} for name, raw in self.reservations.items()
+        ]
+        return {"CapacityReservations": found}
+
     def _get_queue_url(self, _):
         return {"QueueUrl": "queue"}
 
@@ -143,8 +168,12 @@ class FakeAws(AwsSession):
             if code := self._find_fleet_error(override, capacity_type):
                 errors.append({"ErrorCode": code, **echo})
                 continue
+            target = data.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+            if target and not self._count_available(target["CapacityReservationId"]):
+                errors.append({"ErrorCode": "ReservationCapacityExceeded", **echo})
+                continue
             instance = self.add_instance(parameters["TagSpecifications"][0]["Tags"], override)
-            instance |= {"InstanceLifecycle": capacity_type, "template": data}
+            instance |= {"InstanceLifecycle": capacity_type, "template": data, **target}
             self.on_launch(instance)
             return {"Errors": errors, "Instances": [{"InstanceIds": [instance["InstanceId"]], **echo}]}
         return {"Errors": errors}
@@ -194,12 +223,15 @@ class Ec2NodeEnvironment(NodeEnvironment):
         super().__init__(env)
         self.aws = FakeAws(env)
         self.aws.on_launch = lambda raw: env.loop.call_later(BOOT_SECONDS, self._join, raw)
+        self.has_disruption = False
         # Replaces some of a new Node's allocatable.
         self.allocatable = {}
 
     def build_controllers(self, context):
         self.provider = Ec2Provider(clock=context.clock, session=self.aws)
         controllers = build_with_providers(context, {"ec2": self.provider})
+        if self.has_disruption:
+            return controllers
         return [controller for controller in controllers if ".disruption." not in type(controller).__module__]
 
     def put_class(self, name="main", spec=None, **settings):

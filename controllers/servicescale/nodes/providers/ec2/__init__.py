@@ -2,7 +2,8 @@
 
 `provider` implements the interface, and keeps a `region` for each region in use. To resolve a class, `discovery` finds
 its subnets, security groups and images, and `pricing` lists the region's instance types. `instance_types` and `labels`
-describe each type, and `offerings` keeps those that the class can launch. To launch, `launcher` has `userdata` (with
+describe each type, and `offerings` keeps those that the class can launch. `reservations` finds its capacity
+reservations. To launch, `launcher` has `userdata` (with
 `bottlerocket` and `toml`) and `templates` prepare launch templates, and sends the request that `fleet` builds.
 `ownership` defines the tags by which instances are found again and checked for drift. `instances` describes and
 terminates them through `batching`, and `events` reads interruptions from SQS.

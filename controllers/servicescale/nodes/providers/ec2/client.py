@@ -46,6 +46,12 @@ def build_filters(values_by_name: dict[str, list[str]]) -> list[Json]:
     return [{"Name": name, "Values": values} for name, values in values_by_name.items()]
 
 
+def build_tag_filters(tags: dict[str, str]) -> list[Json]:
+    """The value * matches any value."""
+    pairs = [("tag-key", key) if value == "*" else (f"tag:{key}", value) for key, value in tags.items()]
+    return [{"Name": name, "Values": [value]} for name, value in pairs]
+
+
 def parse_tags(resource: Json) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in resource.get("Tags", ())}
 

@@ -7,7 +7,7 @@ from servicescale.api.keys import Json
 from servicescale.api.model import Model, model
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodeclass.ec2 import ControlPlane, Ec2Class, ImageTerm, ResourceTerm
-from servicescale.nodes.providers.ec2.client import RegionalClient, build_filters
+from servicescale.nodes.providers.ec2.client import RegionalClient, build_filters, build_tag_filters
 from servicescale.nodes.providers.ec2.instance_types import ARCHITECTURES
 from servicescale.nodes.providers.interface import ProviderError, RefusedError
 
@@ -101,13 +101,10 @@ async def discover_resources(
 
 def _build_term_filters(term: ResourceTerm | ImageTerm, id_filter: str, name_filter: str) -> list[Json]:
     # An ID goes in a filter too: as a parameter, an ID that does not exist would fail the whole call.
-    pairs = [(id_filter, term.id), (name_filter, term.name)]
-    for key, value in (term.tags or {}).items():
-        if value == "*":
-            pairs.append(("tag-key", key))
-        else:
-            pairs.append((f"tag:{key}", value))
-    return [{"Name": name, "Values": [value]} for name, value in pairs if value is not None]
+    values = {id_filter: term.id, name_filter: term.name}
+    return build_filters({name: [value] for name, value in values.items() if value}) + build_tag_filters(
+        term.tags or {}
+    )
 
 
 async def _find_subnets(client: RegionalClient, terms: Sequence[ResourceTerm]) -> list[Json]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from nodepack import Choice
+from nodepack.requirements import RESERVED
 from servicescale.api.keys import Json
 from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.api.nodeclass.sandbox import OfferingPattern
@@ -31,6 +32,7 @@ _SHORTAGE_FIELDS = {
     "InvalidFleetConfiguration": _WHOLE_OFFERING,
     "SpotMaxPriceTooLow": _WHOLE_OFFERING,
     "ReservationCapacityExceeded": _WHOLE_OFFERING,
+    "InvalidCapacityReservationId.NotFound": _WHOLE_OFFERING,
     "VcpuLimitExceeded": _WHOLE_OFFERING,
     "InstanceLimitExceeded": _WHOLE_OFFERING,
     "MaxSpotInstanceCountExceeded": _WHOLE_OFFERING,
@@ -67,7 +69,8 @@ def build_overrides(
         if launch.node_class.spec.price_overrides:
             override["Priority"] = float(prices.index(choice.price))
         efa_interfaces = instance_type.allocatable.get(EFA, 0) if needs_efa else 0
-        variant = TemplateVariant(image, choice.capacity_type == "spot", efa_interfaces)
+        reservation_id = launch.reservation_id if choice.capacity_type == RESERVED else None
+        variant = TemplateVariant(image, choice.capacity_type == "spot", efa_interfaces, reservation_id)
         by_variant.setdefault(variant, []).append(override)
     # The order is fixed, so that a retry is the same request even if prices have changed.
     for overrides in by_variant.values():
@@ -93,9 +96,12 @@ def build_request(
         ownership.NODE_CLASS: launch.node_class.metadata.uid,
         ownership.TOKEN: launch.token,
     }
+    if capacity_type == RESERVED and launch.reservation_id:
+        tags[ownership.RESERVATION] = launch.reservation_id
+    market = "spot" if capacity_type == "spot" else "on-demand"
     request: Json = {
         "Type": "instant",
-        "TargetCapacitySpecification": {"TotalTargetCapacity": 1, "DefaultTargetCapacityType": capacity_type},
+        "TargetCapacitySpecification": {"TotalTargetCapacity": 1, "DefaultTargetCapacityType": market},
         "LaunchTemplateConfigs": [
             {"LaunchTemplateSpecification": {"LaunchTemplateName": name, "Version": "1"}, "Overrides": overrides}
             for name, overrides in overrides_by_template.items()
@@ -133,6 +139,7 @@ def parse_launched_instance(request: Json, reply: Json, now: datetime) -> Instan
         capacity_type=_get_capacity_type(request),
         launched=now,
         image=override["ImageId"],
+        labels=ownership.build_reservation_labels(tags),
         details=ownership.build_drift_details(tags, override["SubnetId"]),
     )
 
@@ -190,6 +197,8 @@ def parse_failure(reply: Json) -> ProviderError:
 
 
 def _get_capacity_type(request: Json) -> str:
+    if ownership.RESERVATION in parse_tags(request["TagSpecifications"][0]):
+        return RESERVED
     return str(request["TargetCapacitySpecification"]["DefaultTargetCapacityType"])
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from nodepack.requirements import RESERVATION_ID
 from servicescale.api.keys import Json
 
 ZONE_ID = "topology.k8s.aws/zone-id"
@@ -25,7 +26,7 @@ def build_type_labels(raw: Json, architecture: str) -> dict[str, str]:
 
 def list_offered_labels() -> set[str]:
     """Return the keys in AWS's domains that a new node can have."""
-    return {ZONE_ID, *(_DOMAIN + name for name in _read_label_values({}))}
+    return {ZONE_ID, RESERVATION_ID, *(_DOMAIN + name for name in _read_label_values({}))}
 
 
 def find_default_network_card(network: Json) -> Json:

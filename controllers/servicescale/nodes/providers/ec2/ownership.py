@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import orjson
 
+from nodepack.requirements import RESERVATION_ID, RESERVED
 from servicescale.api.keys import Json
 from servicescale.api.model import GROUP, get_adapter
 from servicescale.api.nodeclass.ec2 import Ec2Class
@@ -19,6 +20,8 @@ TOKEN = f"{GROUP}/nodeclaim-uid"
 SETTINGS = f"{GROUP}/settings"
 SECURITY_GROUPS = f"{GROUP}/security-groups"
 INSTANCE_PROFILE = f"{GROUP}/instance-profile"
+# EC2's own field would also name an open reservation that an on-demand instance happens to match.
+RESERVATION = f"{GROUP}/capacity-reservation"
 
 LIVE_STATES = ["pending", "running", "stopping", "stopped"]
 # Hashes are compared only within one version. Raise the version when the same spec would give another hash.
@@ -93,16 +96,22 @@ def build_drift_details(tags: dict[str, str], subnet_id: str | None) -> dict[str
     return details
 
 
+def build_reservation_labels(tags: dict[str, str]) -> dict[str, str]:
+    return {RESERVATION_ID: tags[RESERVATION]} if RESERVATION in tags else {}
+
+
 def parse_instance(raw: Json) -> Instance:
     zone = raw["Placement"]["AvailabilityZone"]
     tags = parse_tags(raw)
+    market = "spot" if raw.get("InstanceLifecycle") == "spot" else "on-demand"
     return Instance(
         provider_id=format_provider_id(zone, raw["InstanceId"]),
         token=tags[TOKEN],
         instance_type=raw["InstanceType"],
         zone=zone,
-        capacity_type="spot" if raw.get("InstanceLifecycle") == "spot" else "on-demand",
+        capacity_type=RESERVED if RESERVATION in tags else market,
         launched=raw["LaunchTime"],
         image=raw["ImageId"],
+        labels=build_reservation_labels(tags),
         details=build_drift_details(tags, raw.get("SubnetId")),
     )

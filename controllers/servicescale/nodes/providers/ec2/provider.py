@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 
 from nodepack import InstanceType
+from nodepack.requirements import RESERVATION_ID
 from servicescale.api.conditions import ConditionUpdate
 from servicescale.api.keys import Json
 from servicescale.api.nodeclaim import NodeClaim
@@ -24,6 +25,7 @@ from servicescale.nodes.providers.ec2.launcher import FleetLauncher, FleetLaunch
 from servicescale.nodes.providers.ec2.offerings import build_instance_types
 from servicescale.nodes.providers.ec2.pricing import RegionalCatalog
 from servicescale.nodes.providers.ec2.region import Ec2Region
+from servicescale.nodes.providers.ec2.reservations import find_reservations
 from servicescale.nodes.providers.ec2.templates import MAX_IDLE_SECONDS
 from servicescale.nodes.providers.ec2.userdata import build_user_data
 from servicescale.nodes.providers.interface import (
@@ -78,7 +80,8 @@ class Ec2Provider(Provider):
         if spec.interruption_queue:
             conditions.append(await self._check_queue(region, node_class))
         image_ids = tuple(dict.fromkeys(image.id for image in resources.images))
-        return Resolved(instance_types, image_ids, resources.dump(), conditions)
+        reservations = await find_reservations(region.client, spec, instance_types, self._clock.now())
+        return Resolved(instance_types, image_ids, resources.dump(), conditions, reservations)
 
     async def _check_queue(self, region: Ec2Region, node_class: NodeClass) -> ConditionUpdate:
         spec = _get_spec(node_class)
@@ -156,6 +159,9 @@ class Ec2Provider(Provider):
         profile = details.get(ownership.INSTANCE_PROFILE)
         if profile and profile not in (resources.matching_instance_profiles or [resources.instance_profile]):
             return "InstanceProfileDrifted"
+        reservation_ids = [reservation.id for reservation in node_class.status.capacity_reservations or ()]
+        if claim.metadata.labels.get(RESERVATION_ID) not in (None, *reservation_ids):
+            return "CapacityReservationDrifted"
         return None
 
     async def notices(self, node_class: NodeClass) -> AsyncIterator[InterruptionEvent]:

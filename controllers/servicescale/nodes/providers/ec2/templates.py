@@ -28,6 +28,7 @@ class TemplateVariant(NamedTuple):
     image: Image
     is_spot: bool = False
     efa_interfaces: int = 0
+    reservation_id: str | None = None
 
 
 def compute_template_name(spec: Ec2Class, data: Json) -> str:
@@ -75,6 +76,12 @@ def build_template_data(
     }
     if user_data:
         data["UserData"] = base64.b64encode(user_data).decode()
+    if variant.reservation_id:
+        # EC2 then refuses a launch that the reservation has no room for, and does not bill it as on-demand.
+        data["CapacityReservationSpecification"] = {
+            "CapacityReservationPreference": "capacity-reservations-only",
+            "CapacityReservationTarget": {"CapacityReservationId": variant.reservation_id},
+        }
     if variant.is_spot:
         # A fleet cannot tag its spot requests.
         tags = format_tags(build_shared_tags(spec))
