@@ -44,6 +44,7 @@ def list_warnings(cluster):
     return [entry["message"] for entry in cluster.status.get("warnings", ())]
 
 
+@pytest.mark.slow
 def test_the_floor_follows_the_load_up_to_the_ceiling_and_down_after_the_window(env, cluster):
     cluster.start(10, {"web": (2, 0), "batch": (2, 5)}, scaleUp=FOLLOWING)
     env.server.put(HPAS, hpa(2, cpu(50), behavior={"scaleDown": {"stabilizationWindowSeconds": 60}}))
@@ -79,6 +80,7 @@ def test_the_floor_follows_the_load_up_to_the_ceiling_and_down_after_the_window(
     assert env.server.find_writes(HPAS) == []
 
 
+@pytest.mark.slow
 def test_an_average_is_multiplied_by_the_count_that_the_hpa_divided_it_by(env, cluster):
     cluster.start(12, {"web": (2, 0)}, scaleUp=FOLLOWING)
     env.server.put(HPAS, hpa(4, metric("External", "averageValue", 100, 100), desired=2))
@@ -93,6 +95,7 @@ def test_an_average_is_multiplied_by_the_count_that_the_hpa_divided_it_by(env, c
     assert (cluster.replicas["web"], max(cluster.list_counts("web"))) == (6, 6)
 
 
+@pytest.mark.slow
 def test_without_the_percentage_the_status_warns_and_hpas_that_cannot_be_read_hold_up_nothing(env, cluster):
     env.server.put(HPAS, hpa(5, cpu(200), desired=2))
     fault = env.server.fail(403, resource=HPAS, times=None, where=lambda _: hasattr(cluster, "scale_process"))

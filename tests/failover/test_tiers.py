@@ -62,6 +62,7 @@ def test_the_plan_raises_a_dependency_and_warns_of_a_missing_one():
     assert list_issues(report) == [("MissingDependency", "typo", False), ("MissingDependency", "pay", False)]
 
 
+@pytest.mark.slow
 def test_a_running_failover_follows_dependencies_promotions_and_exemptions(env, cluster):
     services = {"pay": (1, 0), "geo": (2, 5), "tiles": (1, 5), "batch": (1, 5)}
     cluster.start(12, services, shedding="All", failback={"stepPercent": 100})

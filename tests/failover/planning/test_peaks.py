@@ -68,6 +68,7 @@ def test_a_declared_peak_stands_in_for_a_count_that_git_lacks():
     assert (plan.summary.verdict, planned_counts(plan.report)) == ("Viable", {"pay": 6})
 
 
+@pytest.mark.slow
 def test_the_standing_verdict_and_two_failovers_at_night(env, cluster):
     cluster.start(9, {"pay": (3, 0), "search": (4, 2)}, scaleUp=OF_PEAK, failback={"stepPercent": 100})
     cluster.set_intent("pay", "autoscaler", {"replicas": 1})
