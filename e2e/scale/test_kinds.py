@@ -17,6 +17,7 @@ from servicescale.runtime.resources import (
 pytestmark = pytest.mark.processes
 
 WIDGETS = Resource("example.com/v1", "Widget", "widgets")
+POOLS = Resource("example.com/v1", "Pool", "pools")
 _COUNTS = ("replicas", "readyReplicas", "availableReplicas", "updatedReplicas")
 _INTEGER, _STRING = {"type": "integer"}, {"type": "string"}
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -26,6 +27,7 @@ _STATUS = {
     ROLLOUTS: dict.fromkeys(("observedGeneration", "selector", "phase"), _STRING)
     | {"HPAReplicas": _INTEGER, "blueGreen": _ANYTHING},
     WIDGETS: {},
+    POOLS: {"members": _INTEGER, "pods": _STRING},
 }
 
 
@@ -34,11 +36,11 @@ def install(cluster, shared_operator):
     if any(cluster.find(CRDS, Key("", str(resource))) for resource in _STATUS):
         pytest.skip("the cluster has the real CRDs")
 
-    def install(resource):
-        status = {"type": "object", "properties": dict.fromkeys(_COUNTS, _INTEGER) | _STATUS[resource]}
+    def install(resource, counts=_COUNTS, **subresources):
+        status = {"type": "object", "properties": dict.fromkeys(counts, _INTEGER) | _STATUS[resource]}
         schema = {"type": "object", "properties": {"spec": _ANYTHING, "status": status}}
         version = {"name": resource.api_version.split("/")[1], "served": True, "storage": True}
-        version |= {"subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}}
+        version |= {"subresources": {"status": {}, **subresources}, "schema": {"openAPIV3Schema": schema}}
         names = {"kind": resource.kind, "plural": resource.plural}
         spec = {"group": resource.group, "scope": "Namespaced", "names": names, "versions": [version]}
         cluster.apply(CRDS, {"metadata": {"name": str(resource)}, "spec": spec})
@@ -126,3 +128,24 @@ def test_another_kind_needs_the_charts_value(shared_operator, bare_ns, install):
         ns.wait_replicas(WIDGETS, web=2)
         ns.patch(WIDGETS, "web", {"status": {"replicas": 2, "readyReplicas": 2}}, subresource="status")
         ns.settle("web", 2)
+
+
+def test_a_kind_with_its_own_field_names_is_scaled_by_the_paths_of_its_scale_subresource(
+    shared_operator, bare_ns, install
+):
+    """Without the fixture `operator`: the watch outlasts the permission."""
+    ns = bare_ns
+    shared_operator.ensure()
+    paths = {"specReplicasPath": ".spec.pool.size", "statusReplicasPath": ".status.members"}
+    install(POOLS, counts=(), scale=paths | {"labelSelectorPath": ".status.pods"})
+    body = manifests.manifest(POOLS.api_version, POOLS.kind, "web", {"pool": {"size": 1}})
+    ns.cluster.create(POOLS, body | {"metadata": ns.key(POOLS, "web")._asdict()})
+    with shared_operator.configured({"extraTargetKinds": [{"apiGroup": POOLS.group, "resource": POOLS.plural}]}):
+        govern(ns, POOLS, 2)
+        eventually(lambda: ns.get(POOLS, "web")["spec"] == {"pool": {"size": 2}})
+        ns.intent("web", "launch", {"minReplicas": 3})
+        eventually(lambda: ns.get(POOLS, "web")["spec"] == {"pool": {"size": 3}})
+        ns.patch(POOLS, "web", {"status": {"members": 3, "pods": "pool=web"}}, subresource="status")
+        ns.settle("web", 3, selector="pool=web")
+        ns.cluster.cli("release", "web", "-n", ns.namespace)
+        assert ns.get(POOLS, "web")["spec"] == {"pool": {"size": 2}}

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import CLONE_SETS, DEPLOYMENTS, SERVICE_SCALES
 from servicescale.scale.controllers import build_controllers
 from servicescale.workloads.informers import UnsupportedKindError, WorkloadInformers, WorkloadKind, find_resource
@@ -12,7 +13,11 @@ def find(verbs):
     async def discover(_):
         return [{"name": "widgets", "kind": "Widget", "namespaced": True, "verbs": verbs}]
 
-    return asyncio.run(find_resource(SimpleNamespace(discover=discover), WorkloadKind("example.com/v1", "Widget")))
+    async def get(*_):
+        raise ApiError(404, "an aggregated API has no CRD")
+
+    api = SimpleNamespace(discover=discover, get=get)
+    return asyncio.run(find_resource(api, WorkloadKind("example.com/v1", "Widget")))
 
 
 def test_a_kind_that_cannot_be_watched_is_unsupported():

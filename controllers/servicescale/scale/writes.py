@@ -5,6 +5,7 @@ from servicescale.api.meta import BASELINE_REPLICAS, SCALE_GENERATION, WRITTEN_R
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import Resource
 from servicescale.scale.decision import TargetWrite
+from servicescale.workloads.custom_kinds import build_replicas_patch, get_scale_paths
 from servicescale.workloads.workload import ScalableWorkload
 
 
@@ -20,14 +21,14 @@ async def write_target(
     if not workload.has_annotations:
         # A JSON patch cannot add to a map that may be absent.
         metadata = {"uid": workload.uid, "resourceVersion": workload.resource_version, "annotations": annotations}
-        body = {"metadata": metadata, "spec": {"replicas": write.replicas}}
+        body = {"metadata": metadata, **build_replicas_patch(resource, write.replicas)}
         return await api.merge_patch(resource, workload.key, body)
 
     # The precondition is the generation. The resourceVersion changes whenever a pod starts or stops.
     expected: Json = {"/metadata/uid": workload.uid, "/metadata/generation": workload.generation}
     if workload.scale_stamp:
         expected[_build_pointer(SCALE_GENERATION)] = str(workload.scale_stamp)
-    values: Json = {"/spec/replicas": write.replicas}
+    values: Json = {get_scale_paths(resource).replicas_pointer: write.replicas}
     for name, value in annotations.items():
         values[_build_pointer(name)] = value
     tests = [{"op": "test", "path": path, "value": value} for path, value in expected.items()]

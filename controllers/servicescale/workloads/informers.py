@@ -14,6 +14,7 @@ from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
 from servicescale.runtime.resources import DEPLOYMENTS, Resource
 from servicescale.runtime.tasks import race
+from servicescale.workloads.custom_kinds import add_scale_paths
 from servicescale.workloads.kinds import is_builtin_group
 from servicescale.workloads.workload import ScalableWorkload
 
@@ -70,7 +71,7 @@ async def find_resource(api: Api, kind: WorkloadKind) -> Resource:
     # the process.
     if "watch" not in (found.get("verbs") or ()):
         raise UnsupportedKindError(f"a {kind.kind} cannot be watched")
-    return resource
+    return await add_scale_paths(api, resource)
 
 
 def watch_workloads(caches: InformerFactory, resource: Resource) -> Informer[ScalableWorkload]:

@@ -1,4 +1,4 @@
-"""One view of every kind that has `spec.replicas` and a selector."""
+"""One view of every kind that has a replica count."""
 
 import hashlib
 import math
@@ -24,6 +24,14 @@ from servicescale.api.selectors import Selector, parse_kubernetes_selector
 from servicescale.api.wording import pluralize
 from servicescale.runtime.resources import Resource
 from servicescale.workloads import kinds
+from servicescale.workloads.custom_kinds import (
+    READINESS_FIELDS,
+    KeyPath,
+    ScalePaths,
+    get_scale_paths,
+    read_path,
+    replace_path,
+)
 from servicescale.workloads.kinds import GroupKind
 from servicescale.workloads.owners import find_controller_reference
 
@@ -106,9 +114,13 @@ class ScalableWorkload:
         spec = raw.get("spec") or {}
         status = raw.get("status") or {}
         kind = GroupKind.of(resource)
-        replicas = spec.get("replicas", 1 if kind in _WELL_KNOWN_KINDS else None)
+        paths = get_scale_paths(resource)
+        replicas = read_path(raw, paths.spec_replicas)
+        if replicas is None and kind in _WELL_KNOWN_KINDS:
+            replicas = 1
         if not isinstance(replicas, int):
-            raise ValueError("it has no spec.replicas")
+            advice = f"; to look elsewhere, allow `get` on the CRD {resource}" if paths.is_crd_forbidden else ""
+            raise ValueError(f"it has no {'.'.join(paths.spec_replicas)}{advice}")
         annotations = metadata.get("annotations") or {}
         generation = metadata.get("generation", 0)
         owner = find_controller_reference(metadata)
@@ -123,11 +135,11 @@ class ScalableWorkload:
             has_annotations=bool(annotations),
             owner=Owner.parse(owner) if owner else None,
             replicas=replicas,
-            replica_managers=_list_replica_managers(metadata),
-            selector=_parse_selector(kind, spec, status),
-            spec_hash=compute_digest({**spec, "replicas": None}),
+            replica_managers=_list_replica_managers(metadata, paths.spec_replicas),
+            selector=_parse_selector(kind, paths, raw),
+            spec_hash=compute_digest(replace_path(spec, paths.spec_replicas[1:], None)),
             progress_deadline=int(spec.get("progressDeadlineSeconds") or DEFAULT_PROGRESS_DEADLINE),
-            pods=_count_pods(kind, spec, status, replicas),
+            pods=_count_pods(kind, paths, raw, replicas),
             scale_stamp=GenerationRef.parse(annotations.get(SCALE_GENERATION)),
             deployment_stamp=GenerationRef.parse(annotations.get(DEPLOYMENT_GENERATION)),
             written=parse_count(annotations.get(WRITTEN_REPLICAS, "")),
@@ -164,15 +176,21 @@ def _is_observed(kind: GroupKind, status: Json, generation: int) -> bool:
     return generation == 0
 
 
-def _list_replica_managers(metadata: Json) -> tuple[str, ...]:
+def _list_replica_managers(metadata: Json, path: KeyPath) -> tuple[str, ...]:
+    owned_path = ("fieldsV1", *(f"f:{key}" for key in path))
     return tuple(
         sys.intern(entry.get("manager", ""))
         for entry in metadata.get("managedFields") or ()
-        if "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", ())
+        if read_path(entry, owned_path) is not None
     )
 
 
-def _parse_selector(kind: GroupKind, spec: Json, status: Json) -> str:
+def _parse_selector(kind: GroupKind, paths: ScalePaths, raw: Json) -> str:
+    if paths.selector:
+        # The kind's controller may have yet to write it.
+        return str(read_path(raw, paths.selector) or "")
+    spec = raw.get("spec") or {}
+    status = raw.get("status") or {}
     # A blue-green Rollout's status leaves out its idle preview pods, which must not count toward an HPA's average.
     if kind == kinds.ROLLOUT and status.get("selector"):
         return str(status["selector"])
@@ -182,8 +200,8 @@ def _parse_selector(kind: GroupKind, spec: Json, status: Json) -> str:
     for text in (selector, status.get("selector"), status.get("labelSelector")):
         if isinstance(text, str) and text:
             return text
-    # A Rollout may take its selector from the Deployment that it refers to.
-    if "workloadRef" in spec:
+    # A Rollout may take its selector from the Deployment that it refers to, and `/scale` works without one.
+    if "workloadRef" in spec or paths.has_scale_subresource:
         return ""
     raise ValueError("it has no selector")
 
@@ -195,12 +213,18 @@ def format_selector(selector: Json) -> str:
     return str(parse_kubernetes_selector(selector))
 
 
-def _count_pods(kind: GroupKind, spec: Json, status: Json, replicas: int) -> ReplicaCounts:
-    total = int(status.get("replicas", 0))
+def _count_pods(kind: GroupKind, paths: ScalePaths, raw: Json, replicas: int) -> ReplicaCounts:
+    spec = raw.get("spec") or {}
+    status = raw.get("status") or {}
+    total = int(read_path(raw, paths.status_replicas) or 0)
     if kind in _WELL_KNOWN_KINDS:
         ready = int(status.get("readyReplicas", 0))
         available = int(status.get("availableReplicas", 0))
         updated = int(status.get("updatedReplicas", 0))
+    elif not paths.counts_ready_pods and READINESS_FIELDS.isdisjoint(status):
+        # The count that `/scale` reports is all that this kind says about its pods.
+        ready = available = total
+        updated = int(status.get("updatedReplicas", total))
     else:
         # A kind that reports only one of these two counts is taken to mean both.
         ready = int(status.get("readyReplicas", 0))

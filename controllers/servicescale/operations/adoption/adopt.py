@@ -37,6 +37,7 @@ from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import FAILOVERS, SERVICE_SCALES, Resource
 from servicescale.runtime.tasks import gather_limited
+from servicescale.workloads.custom_kinds import build_replicas_patch, read_path
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import ScalableWorkload
 
@@ -209,13 +210,14 @@ async def _claim_replicas(api: Api, plan: AdoptionPlan) -> None:
     # A server-side apply spares a field that another manager owns too.
     claim = {
         "metadata": key._asdict() | objects.build_precondition(raw),
-        "spec": {"replicas": raw["spec"].get("replicas", 1)},
+        **build_replicas_patch(plan.resource, ScalableWorkload.parse(plan.resource, raw).replicas),
     }
     raw = await api.as_manager(_REPLICAS_MANAGER).apply(plan.resource, claim, force=False)
     # A client-side apply spares a field that the previous apply did not set.
-    if is_in_last_applied(raw, "replicas"):
+    keys = plan.replicas_keys
+    if is_in_last_applied(raw, *keys):
         last_applied = json.loads(raw["metadata"]["annotations"][LAST_APPLIED])
-        del last_applied["spec"]["replicas"]
+        del read_path(last_applied["spec"], keys[:-1])[keys[-1]]
         metadata = objects.build_precondition(raw) | {"annotations": {LAST_APPLIED: json.dumps(last_applied)}}
         await api.merge_patch(plan.resource, key, {"metadata": metadata})
 
@@ -228,7 +230,7 @@ def _report_next_steps(plans: Sequence[AdoptionPlan], options: AdoptOptions, rep
             f"Adopted without a tier, which no failover touches: {len(without_tier)}."
             " Run this again with --tier to give one."
         )
-    with_applied_replicas = [plan for plan in new_plans if find_appliers(plan.raw, "replicas")]
+    with_applied_replicas = [plan for plan in new_plans if find_appliers(plan.raw, *plan.replicas_keys)]
     if with_applied_replicas and not options.claim_replicas:
         reporter.info(
             f"Manifests that still set replicas, and will contest the count when applied: {len(with_applied_replicas)}."

@@ -16,6 +16,7 @@ from servicescale.operations.adoption.related import RelatedObjects
 from servicescale.operations.adoption.scalers import Scaler, find_keda_version
 from servicescale.operations.applied import find_appliers
 from servicescale.runtime.resources import SCALED_OBJECTS, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
+from servicescale.workloads.custom_kinds import KeyPath, get_scale_paths
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import ScalableWorkload
 
@@ -52,6 +53,11 @@ class AdoptionPlan:
     @property
     def target(self) -> WorkloadRef:
         return WorkloadRef(self.resource.group, self.resource.kind, Key.of(self.raw))
+
+    @property
+    def replicas_keys(self) -> KeyPath:
+        """The keys that lead from the workload's spec to its count."""
+        return get_scale_paths(self.resource).spec_replicas[1:]
 
     @property
     def scale_ref(self) -> Json:

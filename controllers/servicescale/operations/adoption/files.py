@@ -17,6 +17,7 @@ from servicescale.operations.adoption.adoption_plan import AdoptionPlan
 from servicescale.operations.adoption.release_plan import ReleasePlan
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.resources import PDBS, Resource
+from servicescale.workloads.custom_kinds import build_replicas_patch, get_scale_paths
 from servicescale.workloads.kinds import parse_group
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import compute_digest
@@ -43,7 +44,7 @@ _MAX_STEM_LENGTH = 200
 
 def build_adoption_files(plans: Sequence[AdoptionPlan]) -> dict[Path, str]:
     files: dict[Path, str] = {}
-    workloads_by_owner = defaultdict[gitops.GitOpsOwner, list[WorkloadRef]](list)
+    pointers_by_owner = defaultdict[gitops.GitOpsOwner, dict[WorkloadRef, str]](dict)
     for plan in sorted(plans, key=lambda plan: plan.target):
         is_scale_generated = plan.existing is not None and plan.existing.metadata.controller is not None
         if not is_scale_generated:
@@ -51,9 +52,9 @@ def build_adoption_files(plans: Sequence[AdoptionPlan]) -> dict[Path, str]:
         for scaler in plan.scalers:
             files |= _build_patch_files(scaler.build_patch(plan.scale_ref))
         if owner := gitops.find_gitops_owner(plan.raw):
-            workloads_by_owner[owner].append(plan.target)
-    for owner, workloads in workloads_by_owner.items():
-        files |= build_file("gitops", gitops.build_ignore_settings(owner, workloads), _GITOPS_ADVICE[owner.resource])
+            pointers_by_owner[owner][plan.target] = get_scale_paths(plan.resource).replicas_pointer
+    for owner, pointers in pointers_by_owner.items():
+        files |= build_file("gitops", gitops.build_ignore_settings(owner, pointers), _GITOPS_ADVICE[owner.resource])
     return files
 
 
@@ -63,7 +64,7 @@ def build_release_files(
     files: dict[Path, str] = {}
     for scaler in plan.scalers:
         files |= _build_patch_files(scaler.build_patch(plan.target.dump()))
-    if workload is None or plan.resource is None:
+    if workload is None or plan.resource is None or replicas is None:
         return files
     manifest = _build_standalone_manifest(plan.resource, workload)
     if plan.service:
@@ -72,8 +73,9 @@ def build_release_files(
         if pdb and plan.service.spec.disruption_budget:
             files |= build_file("", _build_standalone_manifest(PDBS, pdb), _WORKLOAD_ADVICE)
     elif not plan.scalers and not plan.has_direct_scaler:
-        patch = manifest | {"metadata": plan.target_key._asdict(), "spec": {"replicas": replicas}}
-        files |= _build_patch_files(patch, "\n# Also remove the rule that ignores its /spec/replicas.")
+        patch = manifest | {"metadata": plan.target_key._asdict(), **build_replicas_patch(plan.resource, replicas)}
+        pointer = get_scale_paths(plan.resource).replicas_pointer
+        files |= _build_patch_files(patch, f"\n# Also remove the rule that ignores its {pointer}.")
     return files
 
 

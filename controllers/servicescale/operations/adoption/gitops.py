@@ -1,6 +1,6 @@
 """Recognising what Argo CD, Flux and Helm manage, and the settings that make the first two leave `replicas` alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from servicescale.api.keys import Json, Key
@@ -19,7 +19,6 @@ _ARGO_MANAGERS = ("argocd-controller", "argocd-application-controller")
 _TRACKING_LABEL_PREFIXES = (_ARGO_LABEL, "applyset.kubernetes.io/", f"{KUSTOMIZATION.group}/", f"{HELM_RELEASE.group}/")
 _HELM_NAME_ANNOTATION = "meta.helm.sh/release-name"
 _HELM_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
-_REPLICAS_POINTER = "/spec/replicas"
 
 
 class GitOpsOwner(NamedTuple):
@@ -88,25 +87,35 @@ def drop_tracking_labels(raw: Json) -> dict[str, str]:
     return {key: value for key, value in labels.items() if not key.startswith(prefixes)}
 
 
-def build_ignore_settings(owner: GitOpsOwner, workloads: Sequence[WorkloadRef]) -> Json:
-    """Return the part of the owner's manifest that makes the tool leave these workloads' counts alone."""
-    targets = [{"group": workload.group, "kind": workload.kind, **workload.key._asdict()} for workload in workloads]
+def build_ignore_settings(owner: GitOpsOwner, pointers: Mapping[WorkloadRef, str]) -> Json:
+    """Return the part of the owner's manifest that makes the tool leave counts alone.
+
+    `pointers` has the JSON pointer to each workload's count.
+    """
     spec: Json
     if owner.resource is APPLICATION:
         spec = {
-            "ignoreDifferences": [target | {"jsonPointers": [_REPLICAS_POINTER]} for target in targets],
+            "ignoreDifferences": [_build_argo_rule(workload, pointer) for workload, pointer in pointers.items()],
             # Without this option the difference is hidden, but the next sync still writes the count.
             "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]},
         }
     else:
-        spec = {"ignore": [_build_flux_rule(target) for target in targets]}
+        spec = {"ignore": [_build_flux_rule(workload, pointer) for workload, pointer in pointers.items()]}
         if owner.resource is HELM_RELEASE:
             spec = {"driftDetection": spec}
     metadata = {field: value for field, value in owner.key._asdict().items() if value}
     return {"apiVersion": owner.resource.api_version, "kind": owner.resource.kind, "metadata": metadata, "spec": spec}
 
 
-def _build_flux_rule(target: Json) -> Json:
+def _build_target(workload: WorkloadRef) -> Json:
+    return {"group": workload.group, "kind": workload.kind, **workload.key._asdict()}
+
+
+def _build_argo_rule(workload: WorkloadRef, pointer: str) -> Json:
+    return _build_target(workload) | {"jsonPointers": [pointer]}
+
+
+def _build_flux_rule(workload: WorkloadRef, pointer: str) -> Json:
     # Flux reads a name as a regular expression.
-    name_pattern = target["name"].replace(".", r"\.")
-    return {"paths": [_REPLICAS_POINTER], "target": target | {"name": name_pattern}}
+    name_pattern = workload.key.name.replace(".", r"\.")
+    return {"paths": [pointer], "target": _build_target(workload) | {"name": name_pattern}}

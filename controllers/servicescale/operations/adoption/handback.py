@@ -13,6 +13,7 @@ from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import PDBS, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
+from servicescale.workloads.custom_kinds import build_replicas_patch
 
 # How long a controller that holds no Lease gets to show that it is running.
 _ANSWER_SECONDS = 3
@@ -65,7 +66,7 @@ class HandbackWriter:
                 WRITTEN_REPLICAS: str(replicas),
                 BASELINE_REPLICAS: str(replicas),
             }
-        patch = {"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}}
+        patch = {"metadata": {"annotations": annotations}, **build_replicas_patch(resource, replicas)}
         await self._api.merge_patch(resource, key, patch)
         if scale and not self._api.dry_run:
             await self._wait_until_observed(scale)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from servicescale.api.deployment import ServiceDeployment
+from servicescale.api.errors import UserError
 from servicescale.api.keys import Json, Key
-from servicescale.api.meta import Owner
+from servicescale.api.meta import SCALE_GENERATION, Owner
 from servicescale.api.model import GROUP
 from servicescale.api.scale import ADOPTED, DEPLOYMENT, Intent, ServiceScale, TargetRef
 from servicescale.intents.resolution import is_base, resolve_baseline
@@ -14,6 +15,7 @@ from servicescale.operations.adoption.scalers import Scaler
 from servicescale.operations.leaders import has_observer_status
 from servicescale.operations.objects import build_precondition
 from servicescale.runtime.resources import Resource
+from servicescale.workloads.custom_kinds import get_scale_paths
 from servicescale.workloads.workload import ScalableWorkload
 
 
@@ -61,7 +63,11 @@ class ReleasePlan:
             return None
         try:
             workload = ScalableWorkload.parse(self.resource, raw)
-        except ValueError:
+        except ValueError as error:
+            is_stamped = SCALE_GENERATION in (raw["metadata"].get("annotations") or {})
+            if is_stamped and get_scale_paths(self.resource).is_crd_forbidden:
+                # The controller can read the count, and may have left it raised or shed.
+                raise UserError(f"{self.target} cannot be handed back: {error}") from None
             return None
         if workload.is_protected:
             return None
