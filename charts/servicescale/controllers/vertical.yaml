@@ -14,6 +14,8 @@ observes:
     verbs: [list, watch]
   - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  # A custom kind's CRD says where its counts are.
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- range include "servicescale.targetKinds" . | fromYamlArray }}
   - {apiGroups: [{{ quote .apiGroup }}], resources: [{{ quote .resource }}], verbs: [list, watch]}
   {{- end }}

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from servicescale.api import times
+from servicescale.api.meta import SCALE_GENERATION
 from servicescale.operations.adoption.adopt import adopt_workloads
 from servicescale.operations.adoption.adoption_plan import AdoptOptions
 from servicescale.operations.adoption.related import CANARIES
@@ -14,7 +15,15 @@ from servicescale.operations.doctor.checks import check_autoscalers
 from servicescale.operations.doctor.runner import run_checks
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.election import CONTROLLER_LABEL
-from servicescale.runtime.resources import DEPLOYMENTS, HPAS, LEASES, SERVICE_DEPLOYMENTS, SERVICE_SCALES
+from servicescale.runtime.resources import (
+    CRDS,
+    DEPLOYMENTS,
+    HPAS,
+    LEASES,
+    SERVICE_DEPLOYMENTS,
+    SERVICE_SCALES,
+    Resource,
+)
 from servicescale.scale.controllers import build_controllers
 
 WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
@@ -150,3 +159,15 @@ def test_what_is_released_without_force(shop, workload_metadata, scale_metadata)
     shop.edit(SERVICE_SCALES, {"metadata": scale_metadata})
     shop.edit(DEPLOYMENTS, {"metadata": workload_metadata})
     assert shop.release().result == "released"
+
+
+def test_a_custom_kind_is_not_released_by_a_user_who_cannot_learn_where_its_count_is(env, shop):
+    pools = Resource("example.com/v1", "Pool", "pools")
+    metadata = {"name": "web", "annotations": {SCALE_GENERATION: "uid/1"}}
+    env.server.put(pools, {"metadata": metadata, "spec": {"size": 0}})
+    target = {"apiVersion": pools.api_version, "kind": pools.kind, "name": "web"}
+    shop.put(SERVICE_SCALES, {"targetRef": target, "intents": {"deployment": {"replicas": 4}}})
+    env.server.fail(403, resource=CRDS, times=None)
+    outcome = shop.release()
+    assert outcome.result == "failed" and "allow `get` on the CRD pools.example.com" in outcome.detail
+    assert not env.server.find_writes()

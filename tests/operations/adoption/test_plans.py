@@ -8,13 +8,19 @@ from servicescale.api.keys import Key
 from servicescale.api.meta import BASELINE_REPLICAS, PROTECTED, WRITTEN_REPLICAS
 from servicescale.api.scale import Intent, ServiceScale
 from servicescale.operations.adoption import files
-from servicescale.operations.adoption.adoption_plan import AdoptOptions, compute_autoscaler_seed, plan_adoption
+from servicescale.operations.adoption.adoption_plan import (
+    AdoptionPlan,
+    AdoptOptions,
+    compute_autoscaler_seed,
+    plan_adoption,
+)
 from servicescale.operations.adoption.handover import HANDOVER
 from servicescale.operations.adoption.outcomes import SkipError
 from servicescale.operations.adoption.related import RelatedObjects
 from servicescale.operations.adoption.release_plan import ReleasePlan
 from servicescale.operations.adoption.scalers import Scaler
 from servicescale.runtime.resources import DEPLOYMENTS, HPAS, SCALED_OBJECTS
+from servicescale.workloads.custom_kinds import CustomWorkloadResource, ScalePaths
 from servicescale.workloads.workload import ScalableWorkload
 
 WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
@@ -258,3 +264,11 @@ def test_the_count_that_a_workload_is_handed_back_at(target, base, state, expect
         scale.metadata.key, scale.spec.target_ref, DEPLOYMENTS, scale, None, (), state == "autoscaled"
     )
     assert release.compute_replicas(target) == expected
+
+
+def test_gitops_is_told_to_ignore_the_field_that_holds_a_custom_kinds_count():
+    pools = CustomWorkloadResource("example.com/v1", "Pool", "pools", paths=ScalePaths(("spec", "pool", "size")))
+    raw = {"metadata": {"namespace": "shop", "name": "web", **ARGO}}
+    emitted = files.build_adoption_files([AdoptionPlan(pools, raw, None, None, ())])
+    (settings,) = [yaml.safe_load(text) for path, text in emitted.items() if path.parent.name == "gitops"]
+    assert settings["spec"]["ignoreDifferences"][0]["jsonPointers"] == ["/spec/pool/size"]
