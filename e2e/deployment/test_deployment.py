@@ -25,6 +25,7 @@ def version_of(workload):
 
 def test_it_owns_a_workload_a_scale_and_a_budget(ns):
     labels = {"team": "a", "site": "x", "argocd.argoproj.io/instance": "shop"}
+    labels["kustomize.toolkit.fluxcd.io/name"] = "shop"
     passed = {"tier": 1, "dependsOn": ["geo", "data/tiles"], "peakReplicas": 9}
     service = deploy(ns, "web", 2, labels=labels, disruptionBudget={"minAvailable": "50%"}, **passed)
     succeed(ns, "web", 2)

@@ -8,5 +8,6 @@ Nothing here does I/O. Each kind has a module: `scale`, `deployment`, `failover`
 `kubectl explain` prints.
 
 `keys`, `errors` and `wording` hold what every other package needs too: how an object is named, the errors that a user
-can fix, and plurals. `flux` reads from an object's field managers what Flux's next sync will undo.
+can fix, and plurals. `flux` reads from an object's field managers what Flux's next sync will undo, and
+`tracking` has the labels that GitOps tools put on what they apply.
 """

@@ -22,18 +22,17 @@ from servicescale.api.model import (
 )
 from servicescale.api.scale import Dependencies
 from servicescale.api.selectors import Selector
+from servicescale.api.tracking import drop_tracking_labels
 
 # As for a Deployment.
 DEFAULT_PROGRESS_DEADLINE = 600
 HELD_AT_ZERO = "HeldAtZero"
 # Lists the labels that were passed on to a child, so that one which its parent drops is noticed.
 PASSED_LABELS = f"{GROUP}/passed-labels"
-# Argo CD and kubectl mark what they applied with these labels, and would prune a child that carried one.
-_TRACKING_LABELS = ("argocd.argoproj.io/instance", "applyset.kubernetes.io/part-of")
 
 
 def select_passed_labels(parent: Meta) -> dict[str, str]:
-    return {key: value for key, value in parent.labels.items() if key not in _TRACKING_LABELS}
+    return drop_tracking_labels(parent.labels)
 
 
 @model

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from servicescale.api.keys import Json
 
+# The reason of the controllers' event, and of doctor's finding.
+UNDONE_BY_FLUX = "UndoneByFlux"
+
 _FLUX_MANAGER = "kustomize-controller"
 # The API server credits the second with the fields that had no manager when the object was first applied.
 _TAKEN_OVER_PREFIXES = ("kubectl", "before-first-apply")
@@ -37,7 +40,7 @@ class FluxTakeover(NamedTuple):
 def find_flux_takeover(metadata: Json) -> FluxTakeover | None:
     """Return what the next sync will undo on an object, from its raw metadata."""
     entries: list[Json] = metadata.get("managedFields") or []
-    # Flux's labels prove nothing here: a ServiceDeployment passes them to its ServiceScale, which Flux never applies.
+    # Flux's labels prove nothing here: they can be copied to an object that Flux never applies.
     if not any(entry.get("manager") == _FLUX_MANAGER for entry in entries) or _is_exempt(metadata):
         return None
     taken_over = {index: entry for index, entry in enumerate(entries) if _is_taken_over(entry)}

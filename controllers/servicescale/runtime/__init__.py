@@ -7,7 +7,8 @@ resource. The reflector feeds every `informer` of that resource, and each inform
 
 A cache's handlers add keys to a `queue`, from which the workers of a `controller` reconcile them. `shares` bounds the
 workers that slow and failing keys hold. Writes go out through the informer, which stores each reply, so a reconcile
-never sees a state older than its own last write. `status` writes a status and `events` records Events.
+never sees a state older than its own last write. `status` writes a status and `events` records Events. `flux`
+is a small controller that warns of what Flux will undo.
 
 `manager` runs one process. It builds the groups of controllers, lets each work while it holds its Lease (`election`),
 serves `probes`, and stops if any of its `tasks` dies. All read time from the injected `clock`. `logs`, `metrics`,

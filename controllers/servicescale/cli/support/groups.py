@@ -7,6 +7,8 @@ from typing import Any
 
 from servicescale.runtime import manager
 from servicescale.runtime.controller import Context, Controller
+from servicescale.runtime.flux import FluxTakeoverController
+from servicescale.runtime.resources import FAILOVERS, SCALE_SCHEDULES, SERVICE_DEPLOYMENTS, SERVICE_SCALES
 
 Controllers = Sequence[Controller[Any]]
 
@@ -82,5 +84,21 @@ GROUPS: dict[str, Callable[[GroupOptions, Context], Controllers]] = {
 }
 
 
+# The groups whose kind holds what people change at run time to move a count.
+_RUN_TIME_RESOURCES = {
+    "scale": SERVICE_SCALES,
+    "deployment": SERVICE_DEPLOYMENTS,
+    "failover": FAILOVERS,
+    "schedule": SCALE_SCHEDULES,
+}
+
+
+def _build_group(name: str, options: GroupOptions, context: Context) -> Controllers:
+    controllers = list(GROUPS[name](options, context))
+    if resource := _RUN_TIME_RESOURCES.get(name):
+        controllers.append(FluxTakeoverController(context, resource))
+    return controllers
+
+
 def select_groups(names: Iterable[str], options: GroupOptions) -> dict[str, manager.Build]:
-    return {name: partial(GROUPS[name], options) for name in names}
+    return {name: partial(_build_group, name, options) for name in names}

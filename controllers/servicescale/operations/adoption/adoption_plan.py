@@ -68,11 +68,11 @@ class AdoptionPlan:
         spec: Json
         if self.existing:
             spec = _build_existing_spec(self.existing)
-            labels = gitops.drop_tracking_labels({"metadata": {"labels": self.existing.metadata.labels}})
+            labels = gitops.select_copied_labels({"metadata": {"labels": self.existing.metadata.labels}})
         else:
             name = self.target.key.name
             spec = {"targetRef": {"apiVersion": self.resource.api_version, "kind": self.resource.kind, "name": name}}
-            labels = gitops.drop_tracking_labels(self.raw)
+            labels = gitops.select_copied_labels(self.raw)
         if self.tier is not None:
             spec["tier"] = self.tier
         metadata: Json = self.scale_key._asdict()

@@ -111,7 +111,7 @@ def _build_json_patch(path: str, value: Any) -> list[Json]:
 def _build_standalone_manifest(resource: Resource, raw: Json) -> Json:
     """Return a live object without its status, its owners, and the labels that tools and controllers gave it."""
     metadata = {"namespace": raw["metadata"]["namespace"], "name": raw["metadata"]["name"]}
-    untracked = gitops.drop_tracking_labels(raw)
+    untracked = gitops.select_copied_labels(raw)
     labels = {key: value for key, value in untracked.items() if not key.startswith(f"{GROUP}/")}
     if labels:
         metadata["labels"] = labels

@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from servicescale.api import tracking
 from servicescale.api.keys import Json, Key
 from servicescale.runtime.resources import Resource
 from servicescale.workloads.refs import WorkloadRef
 
 APPLICATION = Resource("argoproj.io/v1alpha1", "Application", "applications")
-KUSTOMIZATION = Resource("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "kustomizations")
-HELM_RELEASE = Resource("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases")
+KUSTOMIZATION = Resource(f"{tracking.FLUX_KUSTOMIZE_GROUP}/v1", "Kustomization", "kustomizations")
+HELM_RELEASE = Resource(f"{tracking.FLUX_HELM_GROUP}/v2", "HelmRelease", "helmreleases")
 
 _ARGO_ANNOTATION = "argocd.argoproj.io/tracking-id"
-_ARGO_LABEL = "argocd.argoproj.io/instance"
 # Argo CD's default tracking label before version 3. Helm charts set it too, so alone it proves nothing.
 _INSTANCE_LABEL = "app.kubernetes.io/instance"
 _ARGO_MANAGERS = ("argocd-controller", "argocd-application-controller")
-_TRACKING_LABEL_PREFIXES = (_ARGO_LABEL, "applyset.kubernetes.io/", f"{KUSTOMIZATION.group}/", f"{HELM_RELEASE.group}/")
 _HELM_NAME_ANNOTATION = "meta.helm.sh/release-name"
 _HELM_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
 
@@ -70,21 +69,20 @@ def _find_application_name(metadata: Json) -> str:
     labels: dict[str, str] = metadata.get("labels") or {}
     annotations: dict[str, str] = metadata.get("annotations") or {}
     tracking_id = annotations.get(_ARGO_ANNOTATION, "")
-    if name := tracking_id.partition(":")[0] or labels.get(_ARGO_LABEL):
+    if name := tracking_id.partition(":")[0] or labels.get(tracking.ARGO_INSTANCE_LABEL):
         return name
     if any(entry.get("manager") in _ARGO_MANAGERS for entry in metadata.get("managedFields") or ()):
         return labels.get(_INSTANCE_LABEL, "unknown")
     return ""
 
 
-def drop_tracking_labels(raw: Json) -> dict[str, str]:
-    """Return an object's labels for a copy. With its tracking labels, a tool would claim the copy and prune it."""
-    prefixes: tuple[str, ...] = _TRACKING_LABEL_PREFIXES
+def select_copied_labels(raw: Json) -> dict[str, str]:
+    """Return an object's labels for a copy, without those by which a tool would claim the copy."""
+    labels = tracking.drop_tracking_labels(raw["metadata"].get("labels") or {})
     owner = find_gitops_owner(raw)
     if owner and owner.resource is APPLICATION:
-        prefixes += (_INSTANCE_LABEL,)
-    labels = raw["metadata"].get("labels") or {}
-    return {key: value for key, value in labels.items() if not key.startswith(prefixes)}
+        labels.pop(_INSTANCE_LABEL, None)
+    return labels
 
 
 def build_ignore_settings(owner: GitOpsOwner, pointers: Mapping[WorkloadRef, str]) -> Json:

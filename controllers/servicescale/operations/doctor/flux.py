@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import AsyncIterator
 
-from servicescale.api.flux import FluxTakeover, find_flux_takeover
+from servicescale.api.flux import UNDONE_BY_FLUX, FluxTakeover, find_flux_takeover
 from servicescale.api.keys import Json, Key
 from servicescale.operations.doctor.inventory import Diagnosis, Inventory
 from servicescale.runtime.resources import (
@@ -44,7 +44,7 @@ async def check_flux_takeovers(inventory: Inventory) -> AsyncIterator[Diagnosis]
                     f"`{_build_rename_command(resource, key, takeover)}` keeps what Git does not set;"
                     " give kubectl a --field-manager of your own, such as oncall, whenever you change this object"
                 )
-                yield Diagnosis("UndoneByFlux", f"{resource.kind} {key}", str(takeover), fix)
+                yield Diagnosis(UNDONE_BY_FLUX, f"{resource.kind} {key}", str(takeover), fix)
 
 
 def _build_rename_command(resource: Resource, key: Key, takeover: FluxTakeover) -> str:
