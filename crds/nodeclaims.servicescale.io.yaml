@@ -279,6 +279,7 @@ spec:
                 - Replacement
                 - Failover
                 - Static
+                - Spare
             required:
             - nodeClassRef
             x-kubernetes-validations:

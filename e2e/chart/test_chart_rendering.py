@@ -143,3 +143,32 @@ def test_pod_sizing_comes_with_the_vertical_group_which_may_not_write_a_pod_or_a
     assert foreign == {"pods/resize", "pods/eviction", "events"}
     assert not of_kind(render(vertical, {"observe": True}), "MutatingWebhookConfiguration")
     assert "along with observe" in template({"observe": True, "podSizing": {"enabled": True}}, check=False).stderr
+
+
+def test_our_pods_keep_no_node_and_the_node_controller_stays_off_its_own(render):
+    def get_pod(objects, name):
+        return objects["Deployment", name]["spec"]["template"]
+
+    def list_terms(values):
+        spec = get_pod(render({"controllers": {"nodes": {"enabled": True} | values}}), "nodes")["spec"]
+        node_affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+        required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+        return [term["matchExpressions"] for term in required.get("nodeSelectorTerms", ())]
+
+    objects = render(EVERY_GROUP, GUARD, {"defaults": {"podAnnotations": {"team": "ops"}}})
+    for name in of_kind(objects, "Deployment"):
+        pod = get_pod(objects, name)
+        local_volumes = ",".join(volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" in volume)
+        annotations = pod["metadata"]["annotations"]
+        assert annotations["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"] == local_volumes
+        assert annotations["team"] == "ops"
+        assert ("affinity" in pod["spec"]) == (name == "nodes")
+
+    no_pool = {"key": "karpenter.sh/nodepool", "operator": "DoesNotExist"}
+    zone = {"key": "zone", "operator": "In", "values": ["a"]}
+    named_pool = {"key": "karpenter.sh/nodepool", "operator": "In", "values": ["system"]}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [zone]}, {"matchExpressions": [named_pool]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    assert list_terms({}) == [[no_pool]]
+    assert list_terms({"affinity": affinity}) == [[zone, no_pool], [named_pool]]
+    assert list_terms({"nodeSelector": {"karpenter.sh/nodepool": "system"}}) == []

@@ -5,8 +5,9 @@ The input is `Workload`s (`pods`) and a `Cluster` of nodes and pools (`cluster`)
 nodes, and `_binpack`, which chooses new nodes for the remaining pods. The output is a `Plan` (`plan`).
 
 `relocation` asks `pack` where the pods of some nodes could go, and `consolidation` uses the answers to find nodes to
-remove or replace. `rehearsal` runs the scheduler's model alone, while pods are taken away. `budgets`, `batch` and
-`batch_simulation` hold the arithmetic of disruption budgets and batch pools, and do not use the solver.
+remove or replace. `spare` finds the room that pools keep free. `rehearsal` runs the scheduler's model alone, while pods
+are taken away. `budgets`, `batch` and `batch_simulation` hold the arithmetic of disruption budgets and batch pools,
+and do not use the solver.
 
 Each name here is imported on first use, so a program that needs only the data types does not load numpy and HiGHS.
 """

@@ -73,6 +73,13 @@ class Pool:
     limits: Resources = field(default_factory=dict)
     usage: Resources = field(default_factory=dict)
     """What the pool's nodes, in flight or running, already take of its limits."""
+    min_priority: int | None = None
+    """No node is launched for a pod with a lower priority."""
+    spare: tuple[Workload, ...] = ()
+    """The pods that the pool keeps room for. `pack` does not read them: `nodepack.spare` does."""
+
+    def accepts_priority(self, priority: int) -> bool:
+        return self.min_priority is None or priority >= self.min_priority
 
 
 @dataclass(frozen=True)

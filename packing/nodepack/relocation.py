@@ -86,11 +86,15 @@ def reserve(cluster: Cluster, moving: Mapping[str, Sequence[Workload]]) -> tuple
     if not any(moving.values()):
         return emptied, Relocation((), {}, {}, {})
     relocation = relocate(cluster, moving, launch=False)
+    return add_pods(emptied, relocation.existing), relocation
+
+
+def add_pods(cluster: Cluster, pods_by_node: Mapping[str, Sequence[Workload]]) -> Cluster:
     nodes = []
-    for node in emptied.nodes:
-        gained = relocation.existing.get(node.name)
+    for node in cluster.nodes:
+        gained = pods_by_node.get(node.name)
         nodes.append(replace(node, pods=(*node.pods, *gained)) if gained else node)
-    return replace(cluster, nodes=nodes), relocation
+    return replace(cluster, nodes=nodes)
 
 
 # Aliases that are part of the public API.

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import pytest
 
+from servicescale.nodes.disruption import controller as disruption_controller
+from servicescale.nodes.nodepool import controller as pool_controller
 from servicescale.runtime import metrics
 from tests.nodes.environment import NodeEnvironment
 
@@ -43,3 +45,24 @@ def test_only_the_leader_exports_gauges_and_launches(env, sum_gauges):
     env.advance(10)
     assert sum_gauges() == alone
     assert len(nodes.provider.launched) == 2
+
+
+def test_a_pool_exports_its_usage_limits_and_allowed_disruptions(env, monkeypatch):
+    sources = {}
+    monkeypatch.setattr(metrics.Gauge, "read_from", lambda gauge, source: sources.update({gauge: source}))
+    nodes = NodeEnvironment(env, with_disruption=True).start()
+    nodes.provider.startup_seconds = 0
+    budgets = [{"nodes": "1"}, {"nodes": "0", "reasons": ["Drifted"]}]
+    nodes.add_pool(limits={"cpu": "10500m", "example.com/chip": 2}, disruption={"budgets": budgets})
+    nodes.add_pod("web", "2")
+    nodes.wait_claims(1, "Ready")
+    env.advance(3)
+
+    def read(gauge, label):
+        return {labels[label]: value for value, labels in sources[gauge]() if labels["pool"] == "main"}
+
+    assert read(pool_controller._limit, "resource") == {"cpu": 10.5, "example.com/chip": 2}
+    expected_usage = {"cpu": 2, "memory": 8 * 2**30, "nodes": 1, "example.com/chip": 0}
+    assert read(pool_controller._usage, "resource").items() >= expected_usage.items()
+    allowed = read(disruption_controller._allowed_disruptions, "reason")
+    assert allowed == {"Empty": 1, "Underutilized": 1, "Drifted": 0}

@@ -1,3 +1,5 @@
+# On a node of its own, it could remove the node that it needs in order to launch another.
+avoidsNodePools: true
 observes:
   - {apiGroups: [servicescale.io], resources: [nodepools, nodeclaims, nodeclasses], verbs: [get, list, watch]}
   - {apiGroups: [servicescale.io], resources: [nodepools/status, nodeclasses/status], verbs: [patch]}

@@ -324,6 +324,15 @@ spec:
                     default: 10m
                     minLength: 2
                     pattern: ^([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?$
+                  skipNodesWithLocalStorage:
+                    description: Whether a pod with a hostPath volume, or an emptyDir on disk, keeps its node. Karpenter moves
+                      such pods.
+                    type: boolean
+                    default: true
+                  skipNodesWithSystemPods:
+                    description: Whether a pod in kube-system that has no PDB keeps its node. Karpenter moves such pods.
+                    type: boolean
+                    default: true
                 default: {}
               limits:
                 description: The most that the pool's nodes may add up to, by resource. `nodes` limits their number.
@@ -368,6 +377,81 @@ spec:
                     default: 10m
                     minLength: 2
                     pattern: ^([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?$
+              expendablePodsPriorityCutoff:
+                description: Pods with a lower priority use the room that there is, but get no new node and keep none.
+                type: integer
+                maximum: 2147483647
+                minimum: -2147483648
+              repair:
+                description: Replaces the nodes that stay unhealthy, whatever protects their pods. Off if absent.
+                type: object
+                properties:
+                  policies:
+                    description: If absent, Ready and the conditions of the EKS node monitoring agent count.
+                    type: array
+                    items:
+                      description: A node condition that makes a node unhealthy.
+                      type: object
+                      properties:
+                        conditionType:
+                          description: The condition's type, such as Ready.
+                          type: string
+                          maxLength: 316
+                          minLength: 1
+                        conditionStatus:
+                          description: The status that is unhealthy.
+                          type: string
+                          enum:
+                          - 'True'
+                          - 'False'
+                          - Unknown
+                        tolerationDuration:
+                          description: How long the node may stay so before it is replaced.
+                          type: string
+                          minLength: 2
+                          pattern: ^([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?$
+                      required:
+                      - conditionType
+                      - conditionStatus
+                    maxItems: 50
+                    minItems: 1
+                  maxParallel:
+                    description: 'How many nodes may be under repair at once: a count, or a percentage of the pool''s nodes,
+                      rounded up.'
+                    type: string
+                    default: 10%
+                    pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                  maxUnhealthy:
+                    description: With more unhealthy nodes than this, none is repaired, since the cause is unlikely to be
+                      the nodes.
+                    type: string
+                    default: 20%
+                    pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+              spareCapacity:
+                description: Room that the pool keeps free, by launching nodes ahead of need.
+                type: array
+                items:
+                  description: Room that is kept free for pods of one size. No such pod is created.
+                  type: object
+                  properties:
+                    replicas:
+                      description: How many pods must fit.
+                      type: integer
+                      maximum: 10000
+                      minimum: 0
+                    requests:
+                      description: What each pod requests.
+                      type: object
+                      additionalProperties:
+                        minimum: 0
+                        pattern: ^\+?([0-9]{1,18}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                        x-kubernetes-int-or-string: true
+                      maxProperties: 20
+                      minProperties: 1
+                  required:
+                  - replicas
+                  - requests
+                maxItems: 20
             required:
             - template
             x-kubernetes-validations:
@@ -375,6 +459,8 @@ spec:
               rule: has(self.replicas) == has(oldSelf.replicas)
             - message: a static pool has no weight and no batch
               rule: '!has(self.replicas) || !(has(self.weight) || has(self.batch))'
+            - message: a static pool has no spareCapacity
+              rule: '!has(self.replicas) || !has(self.spareCapacity)'
             - message: the only limit of a static pool is nodes
               rule: '!has(self.replicas) || !has(self.limits) || self.limits.all(key, key == ''nodes'')'
           status:

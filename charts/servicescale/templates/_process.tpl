@@ -6,6 +6,9 @@ It takes `root`, `name`, `values` (its own overrides of `defaults`), `args`, `ru
 {{- $root := .root }}
 {{- $name := printf "servicescale-%s" .name }}
 {{- $values := mergeOverwrite (deepCopy $root.Values.defaults) .values }}
+{{- if .definition.avoidsNodePools }}
+{{- $_ := set $values "affinity" (include "servicescale.avoidNodePools" $values | fromYaml) }}
+{{- end }}
 {{- $selector := include "servicescale.selector" .name | fromYaml }}
 {{- $labels := merge (include "servicescale.labels" $root | fromYaml) $selector }}
 {{- $metadata := dict "name" $name "namespace" $root.Release.Namespace "labels" $labels }}
@@ -53,9 +56,9 @@ spec:
   template:
     metadata:
       labels: {{- merge (deepCopy $labels) $values.podLabels | toYaml | nindent 8 }}
-      {{- with $values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- /* /tmp holds nothing of value, so it must not keep a node from being removed. */}}
+      {{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "tmp" }}
+      annotations: {{- mergeOverwrite $annotations $values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       priorityClassName: {{ quote $root.Values.priorityClass.name }}
@@ -121,4 +124,29 @@ spec:
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
 {{- end }}
+{{- end }}
+
+{{/*
+A process's affinity, with each required node selector term narrowed to the nodes of no NodePool.
+A term or a nodeSelector that names the label is left alone: that is how to run on one of Karpenter's own pools.
+*/}}
+{{- define "servicescale.avoidNodePools" -}}
+{{- $label := "karpenter.sh/nodepool" }}
+{{- $affinity := deepCopy (.affinity | default dict) }}
+{{- if not (hasKey (.nodeSelector | default dict) $label) }}
+{{- $terms := list }}
+{{- range dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list $affinity | default (list dict) }}
+{{- $expressions := .matchExpressions | default list }}
+{{- $keys := list }}
+{{- range $expressions }}{{ $keys = append $keys .key }}{{ end }}
+{{- if not (has $label $keys) }}
+{{- $expressions = append $expressions (dict "key" $label "operator" "DoesNotExist") }}
+{{- end }}
+{{- $terms = append $terms (set (deepCopy .) "matchExpressions" $expressions) }}
+{{- end }}
+{{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
+{{- $_ := set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- $_ := set $affinity "nodeAffinity" $nodeAffinity }}
+{{- end }}
+{{- toYaml $affinity }}
 {{- end }}

@@ -24,7 +24,7 @@ INTERRUPTED_AT = f"{GROUP}/interrupted-at"
 ADOPTS = f"{GROUP}/adopts"
 
 # Pods: ordinary pending pods. Batch: pods that a batch pool's delay applies to. Replacement: another node's pods.
-Purpose = Literal["Pods", "Batch", "Replacement", "Failover", "Static"]
+Purpose = Literal["Pods", "Batch", "Replacement", "Failover", "Static", "Spare"]
 # Every claim of a pool lists much the same instance types, so their names are stored once.
 _InternedName = Annotated[str, AfterValidator(sys.intern)]
 

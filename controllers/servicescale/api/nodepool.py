@@ -1,4 +1,4 @@
-"""NodePool. It has the fields of Karpenter's `karpenter.sh/v1`, and `spec.batch`."""
+"""NodePool. It has the fields of Karpenter's `karpenter.sh/v1`, and some of Cluster Autoscaler's settings."""
 
 from dataclasses import field
 from datetime import datetime
@@ -19,6 +19,12 @@ NODE_REGISTRATION_HEALTHY = "NodeRegistrationHealthy"
 NODES_MATCH_PLAN = "NodesMatchPlan"
 
 _CRON = r"^(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|[-0-9*?,/]+( +[-0-9A-Za-z*?,/]+){4})$"
+_NODE_COUNT = "^((100|[0-9]{1,2})%|[0-9]{1,9})$"
+
+MAX_SPARE_SIZES = 20
+MAX_SPARE_REPLICAS = 10_000
+MIN_PRIORITY = -(2**31)
+MAX_PRIORITY = 2**31 - 1
 
 DisruptionReason = Literal["Underutilized", "Empty", "Drifted"]
 
@@ -45,7 +51,7 @@ class NodeTemplate(Model):
 class PoolDisruptionBudget(Model):
     """A limit on how many nodes may be disrupted at once."""
 
-    nodes: Annotated[str, Field(pattern="^((100|[0-9]{1,2})%|[0-9]{1,9})$")] = "10%"
+    nodes: Annotated[str, Field(pattern=_NODE_COUNT)] = "10%"
     """A count, or a percentage of the pool's nodes, rounded up."""
     reasons: Annotated[tuple[DisruptionReason, ...], Field(max_length=50)] | None = None
     """The kinds of disruption that it limits. All, if absent."""
@@ -77,6 +83,10 @@ class Disruption(Model):
     """If set, a node is consolidated only while its CPU and memory requests are both under this share."""
     drain_timeout: Span = "10m"
     """How long a voluntary drain may go without evicting a pod before the node is kept after all."""
+    skip_nodes_with_local_storage: bool = True
+    """Whether a pod with a hostPath volume, or an emptyDir on disk, keeps its node. Karpenter moves such pods."""
+    skip_nodes_with_system_pods: bool = True
+    """Whether a pod in kube-system that has no PDB keeps its node. Karpenter moves such pods."""
 
 
 _POSITIVE = build_rules(("duration(self) > duration('0s')", "must be a positive duration, such as 30s"))
@@ -95,6 +105,40 @@ class Batch(Model):
 
 
 @model
+class RepairPolicy(Model):
+    """A node condition that makes a node unhealthy."""
+
+    condition_type: Annotated[str, Field(min_length=1, max_length=316)]
+    """The condition's type, such as Ready."""
+    condition_status: Literal["True", "False", "Unknown"]
+    """The status that is unhealthy."""
+    toleration_duration: Span = "30m"
+    """How long the node may stay so before it is replaced."""
+
+
+@model
+class NodeRepair(Model):
+    """Replaces the nodes that stay unhealthy, whatever protects their pods. Off if absent."""
+
+    policies: Annotated[tuple[RepairPolicy, ...], Field(min_length=1, max_length=50)] | None = None
+    """If absent, Ready and the conditions of the EKS node monitoring agent count."""
+    max_parallel: Annotated[str, Field(pattern=_NODE_COUNT)] = "10%"
+    """How many nodes may be under repair at once: a count, or a percentage of the pool's nodes, rounded up."""
+    max_unhealthy: Annotated[str, Field(pattern=_NODE_COUNT)] = "20%"
+    """With more unhealthy nodes than this, none is repaired, since the cause is unlikely to be the nodes."""
+
+
+@model
+class SpareCapacity(Model):
+    """Room that is kept free for pods of one size. No such pod is created."""
+
+    replicas: Annotated[int, Field(ge=0, le=MAX_SPARE_REPLICAS)]
+    """How many pods must fit."""
+    requests: Annotated[Quantities, Field(min_length=1, max_length=20)]
+    """What each pod requests."""
+
+
+@model
 class NodePoolSpec(Model):
     """What may be launched, how much of it, and when it may be removed."""
 
@@ -107,10 +151,16 @@ class NodePoolSpec(Model):
     replicas: Annotated[int, Field(ge=0, le=5000)] | None = None
     """Makes the pool static: it keeps this many nodes, whatever pods are pending."""
     batch: Batch | None = None
+    expendable_pods_priority_cutoff: Annotated[int, Field(ge=MIN_PRIORITY, le=MAX_PRIORITY)] | None = None
+    """Pods with a lower priority use the room that there is, but get no new node and keep none."""
+    repair: NodeRepair | None = None
+    spare_capacity: Annotated[tuple[SpareCapacity, ...], Field(max_length=MAX_SPARE_SIZES)] | None = None
+    """Room that the pool keeps free, by launching nodes ahead of need."""
 
     schema_extra: ClassVar[Json] = build_rules(
         ("has(self.replicas) == has(oldSelf.replicas)", "replicas cannot be added to a pool or removed from it"),
         ("!has(self.replicas) || !(has(self.weight) || has(self.batch))", "a static pool has no weight and no batch"),
+        ("!has(self.replicas) || !has(self.spareCapacity)", "a static pool has no spareCapacity"),
         (
             "!has(self.replicas) || !has(self.limits) || self.limits.all(key, key == 'nodes')",
             "the only limit of a static pool is nodes",

@@ -109,6 +109,7 @@ class PendingDemand:
             matching = index.match_pod(rules.group.pod, rules.preferred_labels, soft_taints=rules.avoids_soft_taints)
         else:
             matching = index.match_pod(rules.group.pod)
+        matching = self.options.filter_by_priority(matching, rules.group.pod.priority)
         allowed: Mask = matching & self.launchable
         for rule in rules.node_rules:
             if not rule.counter.daemon_sets:

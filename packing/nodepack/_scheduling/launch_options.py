@@ -140,6 +140,13 @@ class LaunchOptions:
             headroom[index] = [pool.limits.get(name, np.inf) - pool.usage.get(name, 0) for name in self.limit_names]
         return headroom
 
+    def filter_by_priority(self, allowed: Mask, priority: int) -> Mask:
+        """Narrow `allowed` to the pools that launch nodes for a pod of this priority."""
+        for index, pool in enumerate(self.pools):
+            if not pool.accepts_priority(priority):
+                allowed = allowed & (self.pool != index)
+        return allowed
+
     def find_within_limits(self, headroom: Floats) -> Mask:
         """Return the options of which one more node fits in `headroom` (pools, limits)."""
         return np.asarray((self.limit_usage <= headroom[self.pool]).all(axis=1))

@@ -93,6 +93,8 @@ def _explain_pool(rules: GroupRules, state: SimulatedNodes, demand: PendingDeman
         return _explain_pool_without_options(options.pools[pool])
     if taint := find_untolerated_taint(options.pools[pool].taints, group.pod.tolerations):
         return f"the pod does not tolerate the taint {taint}"
+    if not options.pools[pool].accepts_priority(group.pod.priority):
+        return f"the pod's priority of {group.pod.priority} is below its cutoff of {options.pools[pool].min_priority}"
     for passed, failure in _run_label_filters(group.pod, options.label_index):
         remaining &= passed
         if not remaining.any():

@@ -37,9 +37,10 @@ def convert(text):
     return list(yaml.safe_load_all(result.stdout)), result.stderr.splitlines()
 
 
-def test_a_pool_changes_only_its_version_and_class():
+def test_a_pool_gets_our_version_and_class_and_moves_the_pods_that_karpenter_moves():
     expected = deepcopy(yaml.safe_load(POOL)["spec"])
     expected["template"]["spec"]["nodeClassRef"] = {"group": "servicescale.io", "kind": "NodeClass", "name": "default"}
+    expected["disruption"] |= {"skipNodesWithLocalStorage": False, "skipNodesWithSystemPods": False}
     metadata = {"name": "general", "annotations": {"owner": "platform"}}
     assert convert(POOL + "---\n{apiVersion: apps/v1, kind: Deployment}") == (
         [{"apiVersion": "servicescale.io/v1alpha1", "kind": "NodePool", "metadata": metadata, "spec": expected}],

@@ -82,3 +82,12 @@ def test_a_raise_past_the_limit_is_not_simulated(monkeypatch):
     monkeypatch.setattr(size_limit, "MAX_PODS", 3)
     report = viability.assess_viability(demand)
     assert report.verdict == "Unknown" and report.issues[0].message == "it would add 4 pods, past the limit of 3"
+
+
+@pytest.mark.parametrize(("replicas", "needs_launch"), [(0, True), (4, False)])
+def test_a_pools_spare_capacity_is_room_that_a_failover_need_not_launch(replicas, needs_launch):
+    pools = pool()
+    pools[0]["spec"]["spareCapacity"] = [{"replicas": replicas, "requests": {"cpu": "1"}}]
+    report = assess(pools, service("pay", 4, 0))
+    assert report.is_viable and planned_counts(report) == {"pay": 8}
+    assert bool(report.new_nodes) == needs_launch

@@ -11,6 +11,7 @@ from servicescale.nodes.disruption.backoffs import NodeBackoffs, compute_next_ba
 from servicescale.nodes.disruption.candidates import build_snapshot
 from servicescale.nodes.disruption.reasons import Method
 from servicescale.nodes.shared import drift
+from servicescale.runtime.resources import NODE_POOLS
 from tests.nodepack.builders import TYPES, machine
 from tests.nodes.fake_cluster import NOW, FakeCluster
 
@@ -173,3 +174,60 @@ def test_workloads_of_two_kinds_that_share_a_name_each_report_their_blocker():
     scene.pod("web", "big", owner="StatefulSet", spec=SCRATCH)
     [candidate] = build_snapshot(scene.state, NodeBackoffs(), NOW).candidates
     assert [blocker.reason for blocker in candidate.blockers] == ["DoNotDisrupt", "LocalStorage"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "pod", "verdict"),
+    [
+        ("skipNodesWithLocalStorage", {"spec": SCRATCH}, "Underutilized"),
+        ("skipNodesWithLocalStorage", {"namespace": "kube-system"}, "SystemPod"),
+        ("skipNodesWithLocalStorage", {"spec": SCRATCH, "annotations": {SAFE_TO_EVICT: "false"}}, "NotSafeToEvict"),
+        ("skipNodesWithSystemPods", {"namespace": "kube-system"}, "Underutilized"),
+        ("skipNodesWithSystemPods", {"namespace": "kube-system", "spec": SCRATCH}, "LocalStorage"),
+    ],
+)
+def test_a_pool_can_turn_off_each_of_cluster_autoscalers_rules(setting, pod, verdict):
+    scene = oversized(disruption={setting: False})
+    scene.pod("web", "big", **pod)
+    assert scene.verdicts() == {"big": verdict}
+
+
+@pytest.mark.parametrize(("priority", "command"), [(-11, "removing 1 node"), (-10, "replacing 1 node with 1 c2")])
+def test_an_expendable_pod_keeps_no_node(priority, command):
+    scene = oversized(expendablePodsPriorityCutoff=-10)
+    scene.pod("filler", "big", spec={"priority": priority})
+    assert str(scene.decide().command).startswith(command)
+
+
+def test_a_pod_that_another_pool_would_launch_a_node_for_is_not_expendable():
+    scene = FakeCluster(TYPES, expendablePodsPriorityCutoff=0)
+    scene.put(NODE_POOLS, "other", spec={"template": {"spec": {"nodeClassRef": {"name": "default"}}}})
+    scene.node("old", "c2")
+    scene.pod("filler", "old", spec={"priority": -1})
+    assert scene.verdicts() == {"old": "NoCheaperPlace"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy", "verdict"),
+    [
+        ("c4", "WhenEmptyOrUnderutilized", "SpareCapacity"),
+        ("c16", "WhenEmptyOrUnderutilized", "Underutilized"),
+        ("c16", "WhenEmpty", "SpareCapacity"),
+    ],
+)
+def test_an_empty_node_that_holds_spare_capacity_goes_only_for_a_cheaper_one(kind, policy, verdict):
+    spare = [{"replicas": 1, "requests": {"cpu": 4}}]
+    scene = FakeCluster(TYPES, spareCapacity=spare, disruption={"consolidationPolicy": policy})
+    scene.node("idle", kind)
+    assert scene.verdicts() == {"idle": verdict}
+    command = scene.decide().command
+    assert command is None or [node.instance_type for node in command.replacements] == ["c4"]
+
+
+@pytest.mark.parametrize(("replicas", "verdicts"), [(2, {"Underutilized"}), (6, {"NoCheaperPlace"})])
+def test_consolidation_does_not_fill_spare_capacity(replicas, verdicts):
+    scene = FakeCluster(TYPES, spareCapacity=[{"replicas": replicas, "requests": {"cpu": 1}}])
+    for name in ("a", "b"):
+        scene.node(name, "c4")
+        scene.pod("web", name)
+    assert set(scene.verdicts().values()) == verdicts

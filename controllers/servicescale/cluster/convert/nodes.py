@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from nodepack import NODES, InstanceType, Node, Pool, Requirement, Resources, Taint
+from nodepack import NODES, InstanceType, Node, Pod, Pool, Requirement, Resources, Taint, Toleration
 from nodepack import Workload as PodGroup
 from nodepack.quantity import ATTACH_PREFIX, PODS, sum_resources
 from nodepack.requirements import NODE_POOL
 from servicescale.api.keys import Json
+from servicescale.api.nodepool import MAX_PRIORITY, MAX_SPARE_REPLICAS, MIN_PRIORITY
 from servicescale.api.nodetemplate import DISRUPTED
 from servicescale.cluster.convert.aliases import add_stable_labels, normalize_term
 from servicescale.cluster.convert.constraints import parse_requirement, parse_taints
 from servicescale.cluster.well_known import CORDON
 from servicescale.manifests.fields import Fields
+
+# The name of the pods that stand for a pool's spare capacity. No workload can have this name.
+SPARE_WORKLOAD = "spare capacity"
 
 
 def convert_node(raw: Json, pods: Sequence[PodGroup] = (), attach_limits: Resources | None = None) -> Node:
@@ -60,16 +64,34 @@ def convert_pool(raw: Json, instance_types: Sequence[InstanceType], usage: Itera
     spec = fields["spec"]
     template = spec["template"]
     requirements = map(parse_requirement, template["spec"].items("requirements"))
+    name = fields["metadata"].string("name", None)
+    taints = parse_taints(template["spec"])
+    min_priority = None
+    if "expendablePodsPriorityCutoff" in spec:
+        min_priority = spec.integer("expendablePodsPriorityCutoff", None, MIN_PRIORITY, MAX_PRIORITY)
     return Pool(
-        name=fields["metadata"].string("name", None),
+        name=name,
         instance_types=instance_types,
         requirements=normalize_requirements(requirements),
         labels=add_stable_labels(template["metadata"].labels("labels")),
-        taints=parse_taints(template["spec"]),
+        taints=taints,
         weight=spec.integer("weight", 0, 0, 100),
         limits=spec.resources("limits"),
         usage=sum_resources(usage),
+        min_priority=min_priority,
+        spare=convert_spare_capacity(spec, name, taints),
     )
+
+
+def convert_spare_capacity(spec: Fields, pool_name: str, taints: Iterable[Taint]) -> tuple[PodGroup, ...]:
+    """Read a NodePool's `spareCapacity`, as pods that run on that pool alone and that no cutoff makes expendable."""
+    selector = (Requirement(NODE_POOL, "In", (pool_name,)),)
+    tolerations = tuple(Toleration(taint.key, "Exists") for taint in taints)
+    groups = []
+    for entry in spec.items("spareCapacity"):
+        pod = Pod(entry.resources("requests"), priority=MAX_PRIORITY, node_selector=selector, tolerations=tolerations)
+        groups.append(PodGroup(SPARE_WORKLOAD, pod, entry.integer("replicas", None, 0, MAX_SPARE_REPLICAS)))
+    return tuple(groups)
 
 
 def normalize_requirements(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from nodepack import NODES, Labels, Node, Resources, Taint, format_quantity, parse_quantity
 from nodepack import Workload as PodGroup
@@ -21,6 +21,12 @@ from servicescale.cluster.well_known import CLUSTER_AUTOSCALER_PREFIX, CORDON
 
 SOFT_DRAIN = Taint(DRAINING, "", "PreferNoSchedule")
 _KEPT_ANNOTATION_PREFIXES = (f"{GROUP}/", DO_NOT_DISRUPT, CLUSTER_AUTOSCALER_PREFIX)
+
+
+class NodeCondition(NamedTuple):
+    type: str
+    status: str
+    since: datetime | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +47,7 @@ class StateNode:
     ready_changed: datetime | None
     created: datetime
     deleted: datetime | None
+    conditions: tuple[NodeCondition, ...] = ()
 
     @classmethod
     def parse(cls, raw: Json) -> Self:
@@ -66,6 +73,7 @@ class StateNode:
             ready_changed=parse_optional_time(ready.get("lastTransitionTime")),
             created=parse_time(metadata["creationTimestamp"]),
             deleted=parse_optional_time(metadata.get("deletionTimestamp")),
+            conditions=tuple(map(_parse_condition, conditions)),
         )
 
     @property
@@ -86,6 +94,11 @@ class StateNode:
         """Return when a taint with this key was last added, if the taint records that."""
         timestamps = [taint.get("timeAdded") for taint in self.spec_taints if taint["key"] == key]
         return max((parse_time(timestamp) for timestamp in timestamps if timestamp), default=None)
+
+
+def _parse_condition(raw: Json) -> NodeCondition:
+    since = parse_optional_time(raw.get("lastTransitionTime"))
+    return NodeCondition(sys.intern(raw["type"]), sys.intern(raw.get("status", "")), since)
 
 
 def build_disrupted_taint(now: datetime) -> Json:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from nodepack import InstanceType, Pool, Requirement, Resources
+from nodepack import Workload as PodGroup
 from nodepack.quantity import sum_resources
 from servicescale.api.nodepool import NodePool
 from servicescale.cluster.convert.aliases import add_stable_labels
 from servicescale.cluster.convert.constraints import find_values_problem
-from servicescale.cluster.convert.nodes import normalize_requirements
+from servicescale.cluster.convert.nodes import convert_spare_capacity, normalize_requirements
 from servicescale.cluster.state.node import convert_taints
 from servicescale.manifests.fields import FieldError, Fields
 
@@ -25,7 +26,15 @@ def convert_node_pool(pool: NodePool, instance_types: Sequence[InstanceType], us
         # The model keeps quantities as text. Reading them through Fields puts the field's path in an error.
         limits=Fields({"limits": pool.spec.limits}, ("spec",)).resources("limits"),
         usage=sum_resources(usage),
+        min_priority=pool.spec.expendable_pods_priority_cutoff,
+        spare=convert_spare_pods(pool),
     )
+
+
+def convert_spare_pods(pool: NodePool) -> tuple[PodGroup, ...]:
+    """Raises FieldError for a bad quantity."""
+    spec = Fields({"spareCapacity": [entry.dump() for entry in pool.spec.spare_capacity or ()]}, ("spec",))
+    return convert_spare_capacity(spec, pool.metadata.name, convert_taints(pool.spec.template.spec.taints))
 
 
 def convert_pool_requirements(pool: NodePool) -> tuple[Requirement, ...]:

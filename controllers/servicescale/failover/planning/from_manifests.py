@@ -16,7 +16,7 @@ from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.cluster.snapshot import Snapshot, build_snapshot
 from servicescale.failover.planning import manifest_objects, manifest_quotas
 from servicescale.failover.planning.lost_nodes import read_unready_nodes
-from servicescale.failover.planning.placement import place_pods
+from servicescale.failover.planning.placement import add_spare_nodes, place_pods
 from servicescale.failover.planning.size_limit import refuse_oversized_raise
 from servicescale.failover.planning.snapshot import CapacitySnapshot, NextPod, PlanInput
 from servicescale.failover.services import build_service_snapshot, complete_namespace_labels, find_governing_scales
@@ -49,6 +49,7 @@ def build_plan_input(
     defaults = manifest_objects.read_container_defaults(manifests)
     templates = _read_templates(snapshot, defaults)
     cluster, pending = place_pods([_admit(group, snapshot, templates) for group in snapshot.pending], cluster)
+    cluster = add_spare_nodes(cluster)
 
     existing = [*(group for node in cluster.nodes for group in node.pods), *pending]
     next_pods = _merge_next_pods(_read_samples(index, snapshot, existing, defaults), templates)

@@ -10,6 +10,7 @@ from nodepack.plan import count_by_reservation
 from nodepack.quantity import sum_resources
 from nodepack.rehearsal import SchedulerSimulation
 from nodepack.requirements import HOSTNAME
+from nodepack.spare import place_spare
 
 
 class InitialPlacement(NamedTuple):
@@ -31,6 +32,16 @@ def place_pods(groups: Sequence[PodGroup], cluster: Cluster) -> InitialPlacement
     plan = pack(numbered, cluster, preferences=False, thorough=False)
     pending = [replace(groups[entry.key], count=entry.count) for entry in plan.unschedulable]
     return InitialPlacement(_apply_plan(plan, groups, cluster), pending)
+
+
+def add_spare_nodes(cluster: Cluster) -> Cluster:
+    """Return the cluster with the empty nodes that its pools would launch to keep their spare capacity."""
+    missing = place_spare(cluster, cluster.pools).missing
+    if not missing:
+        return cluster
+    plan = pack(missing, replace(cluster, nodes=()), preferences=False)
+    empty_nodes = tuple(replace(node, pods_by_key={}) for node in plan.new_nodes)
+    return _apply_plan(Plan(empty_nodes, {}, ()), (), cluster)
 
 
 def _apply_plan(plan: Plan, groups: Sequence[PodGroup], cluster: Cluster) -> Cluster:

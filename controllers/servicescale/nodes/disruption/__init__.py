@@ -20,5 +20,6 @@ Executing a command:
 6. `evictor` evicts pods, after `surge_controller` has added a ready pod for each service that opted in.
 7. The command ends by deleting the NodeClaim. `drain` then empties the node, as it does for every deleted NodeClaim.
 
-`drift_controller` keeps the condition `Drifted` that step 2 reads. `reasons` lists the reason codes.
+`drift_controller` keeps the condition `Drifted` that step 2 reads. `repair_controller` deletes the claims of the
+unhealthy nodes that `repair` selects, with no command. `reasons` lists the reason codes.
 """

@@ -1,10 +1,11 @@
 """For each managed node, the methods that may disrupt it or the blockers that keep it. `explain` uses this too."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from nodepack import Candidate, Node
+from nodepack import Candidate, Node, Pool
 from nodepack.quantity import CPU, MEMORY
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodepool import NodePool
@@ -13,6 +14,7 @@ from servicescale.api.times import format_time, parse_duration
 from servicescale.api.wording import pluralize
 from servicescale.cluster.state.node import StateNode
 from servicescale.cluster.state.pod import StatePod
+from servicescale.cluster.state.pool import convert_spare_pods
 from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.eviction.blocker import Blocker
 from servicescale.nodes.disruption.backoffs import NodeBackoffs, describe_backoff
@@ -42,6 +44,8 @@ class NodeCandidate:
     """What rules out the other methods, most important first."""
     forced: bool = False
     """Whether the methods apply in spite of the protections of the node's pods."""
+    must_be_empty: bool = False
+    """Whether the pool's policy consolidates only empty nodes."""
 
     @property
     def name(self) -> str:
@@ -61,6 +65,8 @@ class DisruptionSnapshot:
     """Every initialized node that is not being disrupted already, blocked or not."""
     budgets: Mapping[str, PoolBudget]
     """By pool name."""
+    spare_pools: Sequence[Pool] = ()
+    """The pools that keep spare capacity, even those that can launch nothing at present."""
 
 
 def build_snapshot(state: DisruptionState, backoffs: NodeBackoffs, now: datetime) -> DisruptionSnapshot:
@@ -74,7 +80,19 @@ def build_snapshot(state: DisruptionState, backoffs: NodeBackoffs, now: datetime
         if node and not node.deleted:
             candidates.append(builder.build(claim, node))
     budgets = {pool.metadata.name: compute_pool_budget(state, pool, now) for pool in state.cluster.pools}
-    return DisruptionSnapshot(pending_moves, candidates, budgets)
+    return DisruptionSnapshot(pending_moves, candidates, budgets, _list_spare_pools(state))
+
+
+def _list_spare_pools(state: DisruptionState) -> list[Pool]:
+    pools = []
+    for pool in state.cluster.pools:
+        if not pool.spec.spare_capacity:
+            continue
+        # The pool's status reports a quantity that cannot be read.
+        with suppress(ValueError):
+            cutoff = pool.spec.expendable_pods_priority_cutoff
+            pools.append(Pool(pool.metadata.name, (), min_priority=cutoff, spare=convert_spare_pods(pool)))
+    return pools
 
 
 def compute_eviction_cost(pod: StatePod) -> float:
@@ -110,7 +128,7 @@ class _CandidateBuilder:
         self._backoffs = backoffs
         self._packing_nodes = {node.name: node for node in nodes}
         self._now = now
-        # Replicas with the same template, readiness and phase are checked once, if they block nothing.
+        # Replicas with the same pool, template, readiness and phase are checked once, if they block nothing.
         self._unblocked_pod_kinds: set[object] = set()
         self._price_per_disruption_cost: dict[str, float] = {}
 
@@ -130,7 +148,7 @@ class _CandidateBuilder:
             return NodeCandidate(claim, packing, blockers=(no_pool,))
 
         node_blockers = [blocker for blocker in (find_node_protection(node, claim), backoff) if blocker]
-        pod_blockers = self._find_pod_blockers(node.name, pods)
+        pod_blockers = self._find_pod_blockers(claim.pool, node.name, pods)
         blockers = [*node_blockers, *pod_blockers]
         if policy_blocker := self._find_policy_blocker(pool, claim, node, movable_pods):
             blockers.append(policy_blocker)
@@ -142,7 +160,9 @@ class _CandidateBuilder:
         pods_block_drift = bool(pod_blockers) and not claim.spec.termination_grace_period
         if claim.status.is_true(DRIFTED) and not node_blockers and not pods_block_drift:
             methods.append(Method.DRIFTED)
-        return NodeCandidate(claim, packing, tuple(methods), tuple(blockers), forced=bool(methods and pod_blockers))
+        forced = bool(methods and pod_blockers)
+        must_be_empty = pool.spec.disruption.consolidation_policy == "WhenEmpty"
+        return NodeCandidate(claim, packing, tuple(methods), tuple(blockers), forced, must_be_empty)
 
     def _build_packing_candidate(
         self, claim: NodeClaim, node: StateNode, movable_pods: Sequence[StatePod], pool: NodePool | None
@@ -154,7 +174,7 @@ class _CandidateBuilder:
         age_in_hours = max(0, age / timedelta(hours=1))
         # A new node costs up to twice as much to disrupt, so that the same pods are not moved again and again.
         age_factor = 1 + 1 / (1 + age_in_hours)
-        pod_groups = self._state.build_pod_groups(movable_pods)
+        pod_groups = self._state.build_pod_groups(self._state.drop_expendable(node.name, list(movable_pods)))
         return Candidate(node.name, claim.pool, price, pod_groups, disruption_cost * age_factor, min_saving)
 
     def _compute_min_saving(self, pool: NodePool, price: float, disruption_cost: float) -> float:
@@ -183,11 +203,11 @@ class _CandidateBuilder:
         reason = KeepReason.WRITE_REFUSED if backoff.write_refused else KeepReason.BACKING_OFF
         return Blocker(reason, describe_backoff(backoff))
 
-    def _find_pod_blockers(self, node_name: str, pods: Sequence[StatePod]) -> list[Blocker]:
+    def _find_pod_blockers(self, pool_name: str, node_name: str, pods: Sequence[StatePod]) -> list[Blocker]:
         """Return at most one blocker for each workload."""
         blockers: dict[WorkloadRef, Blocker] = {}
         for pod in pods:
-            pod_kind = (pod.template, pod.ready, pod.phase)
+            pod_kind = (pool_name, pod.template, pod.ready, pod.phase)
             if pod_kind in self._unblocked_pod_kinds or pod.template.workload_ref in blockers:
                 continue
             if blocker := self._state.find_pod_blocker(pod, (node_name,), self._now):

@@ -48,6 +48,11 @@ _decision_duration = metrics.meter.create_histogram(
     "Time to choose the next nodes to disrupt.",
     explicit_bucket_boundaries_advisory=metrics.SECONDS_BUCKETS,
 )
+_allowed_disruptions = metrics.Gauge(
+    "servicescale.nodes.allowed_disruptions", "How many more nodes of a pool its budgets allow to go, by reason."
+)
+# The reasons that a budget can name.
+_BUDGET_REASONS = (Method.EMPTY, Method.DRIFTED, Method.UNDERUTILIZED)
 
 
 class SimulationCache:
@@ -100,6 +105,9 @@ class DisruptionController(Controller[str]):
         self._orchestrator = orchestrator
         self._churn_guard = ChurnGuard()
         self._simulations = SimulationCache()
+        # Of the last pass. There are none while disruption is paused.
+        self._budgets: Mapping[str, PoolBudget] = {}
+        _allowed_disruptions.read_from(self._read_allowed_disruptions)
         self._cluster.pods.subscribe(self._on_pod)
         for informer in (self._cluster.nodes, self._cluster.pools, self._cluster.classes):
             informer.subscribe(self._on_change)
@@ -111,8 +119,10 @@ class DisruptionController(Controller[str]):
 
     async def reconcile(self, key: str) -> Requeue:
         if not len(self._cluster.claims):
+            self._budgets = {}
             return Requeue(_MIN_IDLE_SECONDS)
         if pause := self._state.find_pause(self.clock.now()):
+            self._budgets = {}
             await self._write_reports(select_pause_reports(self._cluster.claims, pause))
             return Requeue(_MIN_IDLE_SECONDS)
         await self._client.verify_claims()
@@ -135,6 +145,7 @@ class DisruptionController(Controller[str]):
         started = time.perf_counter()
         now = self.clock.now()
         snapshot = build_snapshot(self._state, self._backoffs, now)
+        self._budgets = snapshot.budgets
         consolidations = 0
         if self._orchestrator:
             consolidations = self._orchestrator.progress.consolidations
@@ -174,6 +185,17 @@ class DisruptionController(Controller[str]):
             if condition := build_halt_condition(pool, budget.halt):
                 with suppress(ApiError):
                     await self._client.set_pool_conditions(pool, condition)
+
+    def _read_allowed_disruptions(self) -> list[metrics.Reading]:
+        if not self.is_leading:
+            return []
+        readings: list[metrics.Reading] = []
+        for pool in list(self._cluster.pools):
+            budget = self._budgets.get(pool.metadata.name)
+            for reason in _BUDGET_REASONS:
+                allowed = budget.allowances[reason].nodes if budget else 0
+                readings.append((allowed, {"pool": pool.metadata.name, "reason": reason.value}))
+        return readings
 
     def _on_change(self, *_: object) -> None:
         self._simulations.mark_outdated()

@@ -1,12 +1,14 @@
 """Computes the next command: which nodes to remove, and what replaces them. It is pure, and runs on a thread."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nodepack import Cluster, NewNode, Relocation, consolidate, relocate, reserve
-from nodepack.relocation import close_node
+from nodepack import Workload as PodGroup
+from nodepack.relocation import add_pods, close_node
+from nodepack.spare import place_spare
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.wording import pluralize
 from servicescale.eviction.blocker import Blocker
@@ -16,6 +18,7 @@ from servicescale.nodes.shared.drift import DRIFTED
 
 # The drifted nodes that one pass simulates. Each costs one or two packings.
 _MAX_DRIFT_SIMULATIONS = 4
+_HOLDS_SPARE = Blocker(KeepReason.SPARE_CAPACITY, "it holds spare capacity of its NodePool")
 
 
 class SimulationKey(NamedTuple):
@@ -81,9 +84,6 @@ class _Methods:
         self._budgets = snapshot.budgets
         self._known_failures = known_failures
         self.new_failures: dict[SimulationKey, Blocker] = {}
-        self.blockers = {
-            candidate.name: candidate.blockers[0] for candidate in snapshot.candidates if not candidate.methods
-        }
 
         pending_moves = snapshot.pending_moves
         cluster = pending_moves.cluster
@@ -92,6 +92,12 @@ class _Methods:
         if any(candidate.methods for candidate in snapshot.candidates):
             cluster, placement = reserve(cluster, pending_moves.pods_by_source)
             self._reserved_nodes.update(placement.existing)
+            if spare := place_spare(cluster, snapshot.spare_pools).existing:
+                cluster = add_pods(cluster, spare)
+                self._candidates = [_add_spare(other, spare.get(other.name, ())) for other in self._candidates]
+        self.blockers = {
+            candidate.name: candidate.blockers[0] for candidate in self._candidates if not candidate.methods
+        }
         halted = {name for name, budget in snapshot.budgets.items() if budget.halt}
         self._cluster = replace(cluster, pools=[pool for pool in cluster.pools if pool.name not in halted])
 
@@ -141,7 +147,9 @@ class _Methods:
 
         for name, message in result.refusals.items():
             halt_blocker = self._budgets[candidates[name].pool].halt_blocker
-            failures[name] = halt_blocker or Blocker(KeepReason.NO_CHEAPER_PLACE, message)
+            holds_only_spare = _HOLDS_SPARE in candidates[name].blockers
+            refusal = _HOLDS_SPARE if holds_only_spare else Blocker(KeepReason.NO_CHEAPER_PLACE, message)
+            failures[name] = halt_blocker or refusal
             self.new_failures[SimulationKey(Method.UNDERUTILIZED, name)] = failures[name]
         for name, blocker in failures.items():
             self.blockers.setdefault(name, blocker)
@@ -200,6 +208,19 @@ class _Methods:
         if relocation.stranded and len(disrupted_next) > 1:
             return relocate(cluster, moving, launch=True)
         return relocation
+
+
+def _add_spare(candidate: NodeCandidate, spare: Sequence[PodGroup]) -> NodeCandidate:
+    """Spare pods need another place like any others, so a node that holds some is not empty."""
+    if not spare:
+        return candidate
+    packing = replace(candidate.packing, pods=(*candidate.packing.pods, *spare))
+    if Method.EMPTY not in candidate.methods:
+        return replace(candidate, packing=packing)
+    methods = [method for method in candidate.methods if method is not Method.EMPTY]
+    if not candidate.must_be_empty:
+        methods.append(Method.UNDERUTILIZED)
+    return replace(candidate, packing=packing, methods=tuple(methods), blockers=(_HOLDS_SPARE,))
 
 
 def _close_nodes(cluster: Cluster, names: Collection[str]) -> Cluster:

@@ -35,7 +35,7 @@ class PendingMoves:
 def compute_pending_moves(state: DisruptionState, now: datetime, *, use_reservations: bool = True) -> PendingMoves:
     """A reservation is a place on a new node for a pod that the node was launched for."""
     leaving = _find_leaving_nodes(state.cluster)
-    pods_by_source = {name: _select_needing_room(state.cluster.list_pods_on(name)) for name in sorted(leaving)}
+    pods_by_source = {name: _list_needing_room(state, name) for name in sorted(leaving)}
     pods_by_source[_UNBOUND] = select_movable(state.cluster.list_unbound_pods())
 
     cluster = state.cluster.build_cluster(now)
@@ -62,7 +62,8 @@ def compute_pending_moves(state: DisruptionState, now: datetime, *, use_reservat
     return PendingMoves(replace(cluster, nodes=list(nodes.values())), groups_by_source, frozenset(reserved_nodes))
 
 
-def _select_needing_room(pods: list[StatePod]) -> list[StatePod]:
+def _list_needing_room(state: DisruptionState, node_name: str) -> list[StatePod]:
+    pods = state.drop_expendable(node_name, state.cluster.list_pods_on(node_name))
     return [*select_movable(pods), *(pod for pod in pods if pod.has_successor_waiting)]
 
 

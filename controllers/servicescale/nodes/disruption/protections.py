@@ -5,6 +5,7 @@ from datetime import datetime
 
 from servicescale.api.failover import Failover, Phase
 from servicescale.api.nodeclaim import NodeClaim
+from servicescale.api.nodepool import Disruption
 from servicescale.api.nodetemplate import DO_NOT_DISRUPT
 from servicescale.cluster.state.node import StateNode
 from servicescale.cluster.state.pod import StatePod
@@ -23,7 +24,7 @@ def find_node_protection(node: StateNode, claim: NodeClaim) -> Blocker | None:
     return Blocker(reason, f"it has the annotation {annotation}")
 
 
-def find_pod_protection(pod: StatePod, now: datetime, *, has_pdb: bool) -> Blocker | None:
+def find_pod_protection(pod: StatePod, settings: Disruption, now: datetime, *, has_pdb: bool) -> Blocker | None:
     """Return why a pod protects its node, whatever the pod's PDB allows."""
     if blocker := find_annotation_blocker(pod, now):
         return blocker
@@ -33,8 +34,10 @@ def find_pod_protection(pod: StatePod, now: datetime, *, has_pdb: bool) -> Block
     remedy = f"{SAFE_TO_EVICT}: true would allow its eviction"
     if template.owner is None:
         return Blocker(KeepReason.NO_CONTROLLER, f"pod {pod.key} has no controller to re-create it; {remedy}")
-    if pod.key.namespace == "kube-system" and not has_pdb:
+    if settings.skip_nodes_with_system_pods and pod.key.namespace == "kube-system" and not has_pdb:
         return Blocker(KeepReason.SYSTEM_POD, f"pod {pod.key} is in kube-system and has no PDB; a PDB or {remedy}")
+    if not settings.skip_nodes_with_local_storage:
+        return None
     safe_volumes = {name.strip() for name in template.annotations.get(SAFE_TO_EVICT_LOCAL_VOLUMES, "").split(",")}
     for volume in template.local_volumes:
         if volume not in safe_volumes:

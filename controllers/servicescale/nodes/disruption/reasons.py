@@ -38,6 +38,7 @@ class KeepReason(StrEnum):
     NOT_READY = "NotReady"
     NOT_EMPTY = "NotEmpty"
     WELL_USED = "WellUsed"
+    SPARE_CAPACITY = "SpareCapacity"
     SETTLING = "Settling"
     BACKING_OFF = "BackingOff"
     WRITE_REFUSED = "WriteRefused"

@@ -25,6 +25,7 @@ _ROUTINE_REASONS = _TRANSIENT_REASONS | {
     KeepReason.NOT_EMPTY,
     KeepReason.STATIC_POOL,
     KeepReason.WELL_USED,
+    KeepReason.SPARE_CAPACITY,
 }
 
 

@@ -6,13 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from nodepack import Workload as PodGroup
+from nodepack.pods import find_untolerated_taint
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.nodeclaim import NodeClaim
-from servicescale.api.nodepool import NodePool
+from servicescale.api.nodepool import Disruption, NodePool
 from servicescale.api.vertical import VerticalScale
 from servicescale.cluster.state.cluster import ClusterState
-from servicescale.cluster.state.node import is_leaving
+from servicescale.cluster.state.node import convert_taints, is_leaving
 from servicescale.cluster.state.pod import StatePod
 from servicescale.eviction.blocker import Blocker, EvictionReason
 from servicescale.eviction.pdb import PdbCache, find_pdb_blocker
@@ -25,6 +26,8 @@ from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
 from servicescale.runtime.resources import FAILOVERS, VERTICAL_SCALES
 from servicescale.sizing.matching import RecommendedRequests
+
+_DEFAULT_SETTINGS = Disruption()
 
 
 def select_movable(pods: Iterable[StatePod]) -> list[StatePod]:
@@ -70,6 +73,29 @@ class DisruptionState:
     def find_pool(self, claim: NodeClaim) -> NodePool | None:
         return self.cluster.pools.get(Key("", claim.pool))
 
+    def find_pool_of_node(self, node_name: str) -> NodePool | None:
+        claim = self.find_claim(node_name)
+        return self.find_pool(claim) if claim else None
+
+    def drop_expendable(self, node_name: str, pods: list[StatePod]) -> list[StatePod]:
+        """Return the pods of a node that must have another place before they are evicted."""
+        pool = self.find_pool_of_node(node_name)
+        cutoff = pool.spec.expendable_pods_priority_cutoff if pool else None
+        if cutoff is None:
+            return pods
+        # A pod that another pool would launch a node for is not expendable: evicting it would only move the cost.
+        return [pod for pod in pods if pod.priority >= cutoff or self._can_get_node(pod)]
+
+    def _can_get_node(self, pod: StatePod) -> bool:
+        for pool in self.cluster.pools:
+            cutoff = pool.spec.expendable_pods_priority_cutoff
+            if pool.spec.replicas is not None or (cutoff is not None and pod.priority < cutoff):
+                continue
+            taints = convert_taints(pool.spec.template.spec.taints)
+            if find_untolerated_taint(taints, pod.template.pod.tolerations) is None:
+                return True
+        return False
+
     def list_candidates(self, command_id: str) -> dict[str, NodeClaim]:
         """Return, by node name, the claims that a command has neither released nor deleted."""
         claims = self.candidates_by_command.get(command_id)
@@ -93,7 +119,9 @@ class DisruptionState:
     def find_pod_blocker(self, pod: StatePod, drained_nodes: Collection[str], now: datetime) -> Blocker | None:
         """Return why a pod would block the disruption of its node, if all of `drained_nodes` were drained together."""
         pdbs = self.pdbs.list_covering(pod)
-        if protection := find_pod_protection(pod, now, has_pdb=bool(pdbs)):
+        pool = self.find_pool_of_node(pod.node)
+        settings = pool.spec.disruption if pool else _DEFAULT_SETTINGS
+        if protection := find_pod_protection(pod, settings, now, has_pdb=bool(pdbs)):
             return protection
         if pod.is_daemon_or_static or pod.deleted:
             return None

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from nodepack import Pool
+from nodepack import Pool, parse_quantity
+from nodepack.quantity import CPU
 from servicescale.api.conditions import CONTESTED
 from servicescale.api.keys import Key
 from servicescale.api.meta import GenerationRef
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import Catalog, MissedLaunch, NodeClass
 from servicescale.api.nodepool import NodePool, NodePoolStatus
+from servicescale.api.nodetemplate import Quantities
 from servicescale.catalog.published import decode_catalog
 from servicescale.catalog.reservations import add_reservations
 from servicescale.cluster.state.node import StateNode
@@ -35,6 +38,8 @@ _RESYNC = timedelta(seconds=30)
 
 _node_count = metrics.Gauge("servicescale.nodes.count", "Nodes by pool, those in flight included.")
 _cost = metrics.Gauge("servicescale.nodes.cost", "The hourly price of each pool's nodes.")
+_usage = metrics.Gauge("servicescale.nodes.pool_usage", "What a pool's nodes add up to, by resource.")
+_limit = metrics.Gauge("servicescale.nodes.pool_limit", "A pool's limits, by resource.")
 
 
 class _CachedMismatch(NamedTuple):
@@ -63,6 +68,8 @@ class NodePoolController(Controller[Key]):
         self._view.nodes.subscribe(self._on_node)
         _node_count.read_from(self._read_node_counts)
         _cost.read_from(self._read_costs)
+        _usage.read_from(self._read_usage)
+        _limit.read_from(self._read_limits)
 
     def on_started_leading(self) -> None:
         self._enqueue_all()
@@ -163,6 +170,20 @@ class NodePoolController(Controller[Key]):
     def _read_costs(self) -> list[metrics.Reading]:
         return [(pool.status.cost_per_hour, {"pool": pool.metadata.name}) for pool in self._list_exported_pools()]
 
+    def _read_usage(self) -> list[metrics.Reading]:
+        readings = []
+        for pool in self._list_exported_pools():
+            # Each limit has its usage beside it, even while that is zero.
+            usage: Quantities = dict.fromkeys(pool.spec.limits or (), 0)
+            readings += _build_readings(pool, usage | (pool.status.resources or {}))
+        return readings
+
+    def _read_limits(self) -> list[metrics.Reading]:
+        readings = []
+        for pool in self._list_exported_pools():
+            readings += _build_readings(pool, pool.spec.limits or {})
+        return readings
+
     def _enqueue_all(self) -> None:
         for pool in self._view.pools:
             self.enqueue(pool.metadata.key)
@@ -188,3 +209,15 @@ class NodePoolController(Controller[Key]):
     def _on_node(self, _key: Key, _old: StateNode | None, new: StateNode | None) -> None:
         if new:
             self._enqueue_pool_of(self._view.find_claim(new.provider_id))
+
+
+def _build_readings(pool: NodePool, quantities: Quantities) -> list[metrics.Reading]:
+    """CPU is in cores, and memory in bytes."""
+    readings: list[metrics.Reading] = []
+    for resource, quantity in quantities.items():
+        # The pool's status reports a limit that cannot be read.
+        with suppress(ValueError):
+            amount = parse_quantity(resource, quantity)
+            value = amount / 1000 if resource == CPU else amount
+            readings.append((value, {"pool": pool.metadata.name, "resource": resource}))
+    return readings

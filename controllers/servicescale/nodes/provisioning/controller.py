@@ -21,14 +21,17 @@ from servicescale.nodes.provisioning.pod_events import PendingPodEvents
 from servicescale.nodes.provisioning.reservations import Reservations, get_node_name
 from servicescale.nodes.provisioning.scheduling import SchedulingResult, schedule
 from servicescale.nodes.provisioning.snapshot import BatchPoolState, ProvisioningSnapshot
+from servicescale.nodes.provisioning.spare import CHECK_SECONDS, SpareProvisioner
+from servicescale.nodes.provisioning.startup_timer import PodStartupTimer
 from servicescale.nodes.shared.client import NodeClient
 from servicescale.runtime import metrics
 from servicescale.runtime.controller import Context, Controller, Requeue
 
 log = logging.getLogger(__name__)
 
-# All pending pods are planned together, so the queue has one key.
+# All pending pods are planned together, under one key.
 _KEY = "pending pods"
+_SPARE_KEY = "spare capacity"
 # While pods wait, this catches the changes that no watch signals, such as the end of a shortage.
 _RESYNC = timedelta(seconds=10)
 _DEBOUNCE_SECONDS = 0.2
@@ -37,7 +40,7 @@ _pending = metrics.Gauge("servicescale.nodes.pending_pods", "Pods that were wait
 
 
 class Provisioner(Controller[str]):
-    """Its state is in `Batcher`, `Reservations`, `LaunchReview`, `PendingPodEvents` and `FailoverProvisioner`.
+    """Its state is in `Batcher`, `Reservations`, `LaunchReview`, `PendingPodEvents` and the two other provisioners.
 
     Each says what a restart loses. None of it is needed to avoid launching a node twice: the claims record that.
     """
@@ -55,6 +58,8 @@ class Provisioner(Controller[str]):
         self._review = LaunchReview(client, observe=context.observe)
         self._failover = FailoverProvisioner(context, client, reservations, self._review, self._enqueue_after)
         self._pod_events = PendingPodEvents(context.events)
+        self._spare = SpareProvisioner(client, self._take_snapshot)
+        self._startup_timer = PodStartupTimer(self._view.pods, self.clock, lambda: self.is_leading)
         self._pending_count = 0
         self._view.pods.subscribe(self._on_pod)
         self._view.nodes.subscribe(self._on_node)
@@ -68,8 +73,11 @@ class Provisioner(Controller[str]):
         self._pod_events.retain(())
         self.batcher.reset()
         self._trigger_batch()
+        self.enqueue(_SPARE_KEY)
 
     async def reconcile(self, key: str) -> Requeue | None:
+        if key == _SPARE_KEY:
+            return await self._provision_spare()
         await self._review.refresh_records()
         failover_step = await self._failover.provision()
         view = decision.ProvisionerView(
@@ -88,6 +96,14 @@ class Provisioner(Controller[str]):
                 if step.should_plan:
                     return Requeue.at(await self._run_round(batch_uids))
         return None if step.retry_seconds is None else Requeue(step.retry_seconds)
+
+    async def _provision_spare(self) -> Requeue | None:
+        if self.observe or not self._spare.is_needed:
+            return None
+        # Pods that exist, or that a failover is about to create, have the first claim on the pools' limits.
+        if not self._failover.is_launching:
+            await self._spare.provision()
+        return Requeue(CHECK_SECONDS)
 
     async def _run_round(self, batch_uids: Collection[str]) -> datetime:
         """Provision for the ordinary pods, and then for each batch pool. Return when the next round is due."""
@@ -230,6 +246,7 @@ class Provisioner(Controller[str]):
     def _on_pool(self, _key: Key, old: NodePool | None, new: NodePool | None) -> None:
         if new and not (old and old.spec == new.spec):
             self._replan_soon()
+            self.enqueue(_SPARE_KEY)
 
     def _on_class(self, _key: Key, old: NodeClass | None, new: NodeClass | None) -> None:
         if new and not (old and old.status == new.status):

@@ -117,6 +117,13 @@ class FailoverProvisioner:
         self._unschedulable_uids: set[str] = set()
         self._failovers.subscribe(self._on_failover)
 
+    @property
+    def is_launching(self) -> bool:
+        """Whether, at the last reconcile, a Failover had pods that need room or had yet to say so."""
+        return bool(self._covered_workloads) or any(
+            self._clock.monotonic() < since + _MAX_CAPACITY_WAIT_SECONDS for since in self._awaited_since.values()
+        )
+
     def covers(self, pod: StatePod) -> bool:
         """Return whether a pending pod is provided for here. A pod that no node could be found for is not."""
         if pod.node or pod.uid in self._unschedulable_uids:

@@ -7,6 +7,9 @@ from servicescale.manifests.fields import Fields
 from servicescale.manifests.reader import Manifest
 from servicescale.operations.importing.conversion import Conversion, quote_floats
 
+# Karpenter moves the pods that Cluster Autoscaler's defaults, and ours, leave where they are.
+_KARPENTER_BEHAVIOUR = {"skipNodesWithLocalStorage": False, "skipNodesWithSystemPods": False}
+
 
 def convert_node_pool(manifest: Manifest) -> Conversion:
     # Called for its errors, which name a requirement or a limit that makes no sense.
@@ -23,6 +26,7 @@ def convert_node_pool(manifest: Manifest) -> Conversion:
         # YAML reads a bare count as a number, and the API server takes only a string.
         if type(budget.raw.get("nodes")) is int:
             budget.raw["nodes"] = str(budget.raw["nodes"])
+    conversion.spec["disruption"] = _KARPENTER_BEHAVIOUR | disruption.raw
     return conversion
 
 

@@ -1,0 +1,80 @@
+"""Which of a pool's unhealthy nodes are replaced now. Nothing here does I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from nodepack.budgets import resolve_int_or_percent
+from servicescale.api.nodeclaim import NodeClaim
+from servicescale.api.nodepool import NodeRepair, RepairPolicy
+from servicescale.api.times import format_time, parse_duration
+from servicescale.cluster.state.node import StateNode
+from servicescale.eviction.blocker import Blocker
+from servicescale.nodes.shared.protections import find_protecting_annotation
+
+# The repair policies of Karpenter's AWS provider. All but Ready come from the EKS node monitoring agent.
+DEFAULT_POLICIES = (
+    RepairPolicy(condition_type="Ready", condition_status="False"),
+    RepairPolicy(condition_type="Ready", condition_status="Unknown"),
+    RepairPolicy(condition_type="AcceleratedHardwareReady", condition_status="False", toleration_duration="10m"),
+    RepairPolicy(condition_type="ContainerRuntimeReady", condition_status="False"),
+    RepairPolicy(condition_type="KernelReady", condition_status="False"),
+    RepairPolicy(condition_type="NetworkingReady", condition_status="False"),
+    RepairPolicy(condition_type="StorageReady", condition_status="False"),
+)
+
+
+class RepairReason(StrEnum):
+    UNHEALTHY = "Unhealthy"
+    TOO_MANY_UNHEALTHY = "TooManyUnhealthy"
+    NOT_BLOCKED = "NotBlocked"
+
+
+class UnhealthyNode(NamedTuple):
+    claim: NodeClaim
+    node: StateNode
+    due_at: datetime
+    """When the node's condition has lasted for as long as its policy tolerates."""
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class RepairDecision:
+    to_repair: Sequence[UnhealthyNode] = ()
+    """The nodes whose claims are to be deleted, and those that are due and are being deleted already."""
+    blocker: Blocker | None = None
+    next_due_at: datetime | None = None
+
+
+def find_unhealthy(settings: NodeRepair, claim: NodeClaim, node: StateNode) -> UnhealthyNode | None:
+    """Of several unhealthy conditions, the one that is due first counts."""
+    matches = []
+    for policy in settings.policies or DEFAULT_POLICIES:
+        for kind, status, since in node.conditions:
+            # A condition with no time cannot be shown to have lasted.
+            if since and kind == policy.condition_type and status == policy.condition_status:
+                message = f"its condition {kind} has been {status} since {format_time(since, 'seconds')}"
+                matches.append(UnhealthyNode(claim, node, since + parse_duration(policy.toleration_duration), message))
+    return min(matches, key=lambda match: match.due_at, default=None)
+
+
+def decide_repairs(
+    settings: NodeRepair, members: Sequence[tuple[NodeClaim, StateNode]], now: datetime
+) -> RepairDecision:
+    """`members` are the pool's initialized nodes. A node that never initializes is ended by its class's timeouts."""
+    unhealthy = [match for claim, node in members if (match := find_unhealthy(settings, claim, node))]
+    if len(unhealthy) > resolve_int_or_percent(settings.max_unhealthy, len(members)):
+        counts = f"{len(unhealthy)} of {len(members)}"
+        message = f"the unhealthy nodes, {counts}, exceed maxUnhealthy of {settings.max_unhealthy}"
+        return RepairDecision(blocker=Blocker(RepairReason.TOO_MANY_UNHEALTHY, message))
+
+    unprotected = [match for match in unhealthy if not find_protecting_annotation(match.node, match.claim)]
+    due = [match for match in unprotected if match.due_at <= now]
+    due.sort(key=lambda match: (match.due_at, match.claim.name))
+    started = [match for match in due if match.claim.is_deleting]
+    waiting = [match for match in due if not match.claim.is_deleting]
+    allowed = max(0, resolve_int_or_percent(settings.max_parallel, len(members)) - len(started))
+    next_due_at = min((match.due_at for match in unprotected if match.due_at > now), default=None)
+    return RepairDecision([*started, *waiting[:allowed]], next_due_at=next_due_at)

@@ -1,0 +1,69 @@
+"""Which unhealthy nodes are replaced, and when."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from servicescale.api.nodepool import NodeRepair
+from servicescale.api.times import format_time
+from servicescale.cluster.state.node import NodeCondition
+from servicescale.nodes.disruption.repair import decide_repairs
+from servicescale.runtime.resources import NODE_POOLS, NODES
+from tests.nodes.disruption.builders import PROTECTED, build_claim, build_node, format_offset
+from tests.nodes.fake_cluster import NOW
+
+DEADLOCK = {"conditionType": "KernelDeadlock", "conditionStatus": "True", "tolerationDuration": "5m"}
+
+
+def member(name, minutes=0, kind="Ready", status="Unknown", **metadata):
+    node = replace(build_node(name), conditions=(NodeCondition(kind, status, NOW - timedelta(minutes=minutes)),))
+    return build_claim(name, **metadata), node
+
+
+@pytest.mark.parametrize(
+    ("settings", "unhealthy", "repaired"),
+    [
+        ({}, [member("a", 29)], []),
+        ({}, [member("a", 30)], ["a"]),
+        ({}, [member("a", 10, "AcceleratedHardwareReady", "False")], ["a"]),
+        ({}, [member("a", 30, annotations=PROTECTED), member("b", 30)], ["b"]),
+        ({}, [member("a", 30), member("b", 40)], ["b"]),
+        ({}, [member("a", 30, deletionTimestamp=format_offset(0)), member("b", 40)], ["a"]),
+        ({"maxParallel": "2"}, [member("a", 30), member("b", 40)], ["b", "a"]),
+        ({"maxParallel": "0"}, [member("a", 30)], []),
+        ({}, [member("a", 30), member("b"), member("c")], []),
+        ({"maxUnhealthy": "3"}, [member("a", 30), member("b"), member("c")], ["a"]),
+        ({"policies": [DEADLOCK]}, [member("a", 30), member("b", 5, "KernelDeadlock", "True")], ["b"]),
+    ],
+)
+def test_which_of_ten_nodes_are_repaired(settings, unhealthy, repaired):
+    healthy = [member(f"n{index}", 60, status="True") for index in range(10 - len(unhealthy))]
+    decision = decide_repairs(NodeRepair.parse(settings), [*unhealthy, *healthy], NOW)
+    assert [match.claim.name for match in decision.to_repair] == repaired
+
+
+def test_repair_is_opt_in_stops_while_too_many_are_unhealthy_and_passes_a_pdb(cluster):
+    def set_condition(node, status):
+        since = format_time(cluster.env.clock.now() - timedelta(hours=1), "seconds")
+        conditions = [{"type": "Ready", "status": "True"}]
+        conditions.append({"type": "KernelReady", "status": status, "lastTransitionTime": since})
+        cluster.server.edit(NODES, node, {"status": {"conditions": conditions}})
+
+    cluster.set_pool("small")
+    broken, other = cluster.deploy("web", 2, "1500m")
+    cluster.add_pdb("web", maxUnavailable=0)
+    set_condition(broken, "False")
+    cluster.env.assert_stays(lambda: "deletionTimestamp" not in cluster.get_claim(broken)["metadata"], 3)
+
+    set_condition(other, "False")
+    cluster.server.edit(NODE_POOLS, "default", {"spec": {"repair": {"maxParallel": "1"}}})
+    assert "2 of 2" in cluster.wait_condition(NODE_POOLS, "default", "RepairBlocked", "True", "TooManyUnhealthy")
+
+    set_condition(other, "True")
+    cluster.wait_condition(NODE_POOLS, "default", "RepairBlocked", "False")
+    cluster.env.advance(3)
+    assert "terminate-by" in str(cluster.get_claim(broken)["metadata"]["annotations"])
+    cluster.skip_time(100)
+    cluster.wait_gone(broken)
+    assert other in cluster.wait_ready("web", 2)
