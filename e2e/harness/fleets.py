@@ -72,7 +72,7 @@ class FleetCase:
         for index in range(rng.randint(4, 8)):
             sizes.append(rng.choice((4, 8, 8, 16)))
             self.region.node(sizes[-1], "abc"[index % 3], special=index > 2 and rng.random() < 0.3)
-        self._add_spare_nodes(sizes)
+        self._add_spare_nodes()
         self.region.wait_nodes()
         used = sum(sizes) * rng.uniform(0.7, 0.95)
         percent = rng.choice((150, 200, 200, 250, 300))
@@ -92,8 +92,8 @@ class FleetCase:
                     self.wanted[name] = math.ceil(count * percent / 100)
         return percent
 
-    def _add_spare_nodes(self, sizes):
-        """The load is chosen for the nodes in `sizes` alone."""
+    def _add_spare_nodes(self):
+        """Add nodes that the load is not chosen for."""
 
     def _choose_rules(self, name, fits_one_per_node):
         selector = {"matchLabels": {"app": name}}
@@ -136,7 +136,7 @@ class FleetCase:
 
 
 class OversizedFleetCase(FleetCase):
-    """The same fleet on twice the nodes, cut down to those that `failover size` keeps."""
+    """The same fleet with room to spare in every zone, cut down to those that `failover size` keeps."""
 
     def run(self):
         """Return the answer of `size`, and how many critical pods the failover then left without a node."""
@@ -154,9 +154,10 @@ class OversizedFleetCase(FleetCase):
         self.region.wait_running(**self.normal)
         return size, self._fail_over(name)
 
-    def _add_spare_nodes(self, sizes):
-        for index, cores in enumerate(sizes, start=len(sizes)):
-            self.region.node(cores, "abc"[index % 3])
+    def _add_spare_nodes(self):
+        # A raised service may be tied to any zone, and needs large gaps there.
+        for zone in "abc" * 2:
+            self.region.node(16, zone)
 
     def _remove_nodes(self, names):
         for name in names:
