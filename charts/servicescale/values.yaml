@@ -21,6 +21,9 @@ controllers:
   # ScaleSchedules: floors and caps that follow the clock.
   schedule:
     enabled: false
+  # Adopts the workloads that `adoption` selects, and follows their tier label.
+  adoption:
+    enabled: false
   # The node autoscaler. Run it on nodes that it does not manage.
   nodes:
     enabled: false
@@ -68,6 +71,14 @@ clusterAPI:
   kubeconfigSecret: ""
   # The kinds of machine template that it may read.
   templateResources: [awsmachinetemplates, azuremachinetemplates, gcpmachinetemplates, vspheremachinetemplates]
+
+adoption:
+  # The workloads' label that holds the tier, as 1, t1 or tier-1.
+  tierLabel: servicescale.io/tier
+  # The workloads to adopt, as for `kubectl -l`. By default those that have `tierLabel`.
+  selector: ""
+  # The namespaces to look in, in the same form. By default all.
+  namespaceSelector: ""
 
 federation:
   # The exec plugins that members' kubeconfigs may name, as they spell the command. The image must have them.

@@ -1,5 +1,6 @@
 """Label selectors."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
@@ -7,6 +8,13 @@ from pydantic import Field
 
 from servicescale.api.keys import Json
 from servicescale.api.model import Model, build_rules, model
+
+_NAME = "[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+LABEL_KEY_PATTERN = f"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}"
+_VALUE = f"(?:{_NAME})?"
+_EXISTENCE = re.compile(rf"(!?)\s*({LABEL_KEY_PATTERN})")
+_EQUALITY = re.compile(rf"({LABEL_KEY_PATTERN})\s*(==?|!=)\s*({_VALUE})")
+_MEMBERSHIP = re.compile(rf"({LABEL_KEY_PATTERN})\s+(in|notin)\s*\((.+)\)")
 
 
 @model
@@ -79,3 +87,24 @@ def parse_kubernetes_selector(raw: Json) -> Selector:
     labels = Selector.parse({"matchLabels": raw.get("matchLabels")}).match_labels
     expressions = tuple(map(SelectorRequirement.parse, raw.get("matchExpressions") or ()))
     return Selector(match_labels=labels, match_expressions=expressions or None)
+
+
+def parse_selector_text(text: str) -> Selector:
+    """Parse the form that `kubectl -l` takes. Raises ValueError, which quotes the part that is wrong."""
+    if not text.strip():
+        return Selector()
+    # A comma inside parentheses separates values.
+    terms = re.split(r",(?![^(]*\))", text)
+    return Selector(match_expressions=tuple(_parse_requirement(term.strip()) for term in terms))
+
+
+def _parse_requirement(term: str) -> SelectorRequirement:
+    if match := _EXISTENCE.fullmatch(term):
+        return SelectorRequirement(key=match[2], operator="DoesNotExist" if match[1] else "Exists")
+    if match := _EQUALITY.fullmatch(term):
+        return SelectorRequirement(key=match[1], operator="NotIn" if match[2] == "!=" else "In", values=(match[3],))
+    if match := _MEMBERSHIP.fullmatch(term):
+        values = tuple(value.strip() for value in match[3].split(","))
+        if all(re.fullmatch(_VALUE, value) for value in values):
+            return SelectorRequirement(key=match[1], operator="In" if match[2] == "in" else "NotIn", values=values)
+    raise ValueError(f"{term!r} is not a condition on a label, such as team=shop, !legacy or env in (prod,test)")

@@ -6,11 +6,8 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from servicescale.api import times
-from servicescale.api.conditions import READY
 from servicescale.api.errors import UserError
 from servicescale.api.keys import Json
-from servicescale.api.scale import ServiceScale
-from servicescale.api.scale_reasons import ScaleReason
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
 from servicescale.runtime.election import CONTROLLER_LABEL, LEASE_SECONDS, OBSERVER_SUFFIX
@@ -42,12 +39,6 @@ async def read_scale_mode(api: Api) -> ControllerMode | None:
     if all(holder.endswith(OBSERVER_SUFFIX) for holder in holders):
         return ControllerMode.OBSERVING
     return ControllerMode.ACTING
-
-
-def has_observer_status(scale: ServiceScale) -> bool:
-    """Whether the status was last written by a controller that only observes."""
-    ready = scale.status.find_condition(READY)
-    return ready is not None and ready.reason == ScaleReason.OBSERVING
 
 
 async def read_led_groups(api: Api) -> set[str]:

@@ -1,7 +1,7 @@
 """Reading, editing and polling the objects that an operation is about."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 from servicescale.api.errors import InputError, UserError
@@ -11,6 +11,8 @@ from servicescale.operations.reporting import Reporter
 from servicescale.operations.unreadable import explain_unreadable
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError, build_conflict_retry
+from servicescale.runtime.listing import list_if_served as list_if_served
+from servicescale.runtime.listing import list_in_namespaces as list_in_namespaces
 from servicescale.runtime.resources import SERVICE_SCALES, Resource
 
 _POLL_SECONDS = 0.25
@@ -43,27 +45,6 @@ def _require_readable(resource: Resource, raw: Json) -> Json:
     if cause := explain_unreadable(resource, raw):
         raise UserError(f"{resource.kind} {Key.of(raw)} cannot be read: {cause}")
     return raw
-
-
-async def list_in_namespaces(
-    api: Api, resource: Resource, namespaces: Sequence[str], params: dict[str, str] | None = None
-) -> list[Json]:
-    """An empty namespace stands for all namespaces."""
-    items: list[Json] = []
-    for namespace in namespaces:
-        items += await api.list_all(resource, namespace, params)
-    return items
-
-
-async def list_if_served(
-    api: Api, resource: Resource, namespaces: Sequence[str], params: dict[str, str] | None = None
-) -> list[Json]:
-    """List a kind that may not be installed, in which case it has no objects."""
-    # Discovery comes first, because most users get a 403 and not a 404 when they list an absent kind.
-    served = await api.discover(resource.api_version)
-    if not any(entry["name"] == resource.plural for entry in served):
-        return []
-    return await list_in_namespaces(api, resource, namespaces, params)
 
 
 async def poll(

@@ -23,9 +23,9 @@ from servicescale.runtime.resources import (
     Resource,
 )
 from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
+from servicescale.workloads.kinds import WORKLOAD_RESOURCES as WORKLOAD_RESOURCES
 from servicescale.workloads.refs import WorkloadRef
 
-WORKLOAD_RESOURCES = (DEPLOYMENTS, STATEFUL_SETS, CLONE_SETS, ROLLOUTS)
 _SHORT_NAMES = {
     DEPLOYMENTS: "deploy",
     STATEFUL_SETS: "sts",

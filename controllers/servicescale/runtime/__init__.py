@@ -3,7 +3,8 @@
 Changes come in through `client`, whose `Api` sends requests over a `transport` with `credentials`, addresses
 `resources`, reads JSON with `codec` and raises `errors`. `factory` holds one `reflector`, a list and a watch, for each
 resource. The reflector feeds every `informer` of that resource, and each informer keeps only its own parsed form in a
-`cache`. `sync` waits for the first lists. The credentials come from a `kubeconfig`, which may name an `exec_plugin`.
+`cache`. `sync` waits for the first lists, and `listing` lists with no cache.
+The credentials come from a `kubeconfig`, which may name an `exec_plugin`.
 
 A cache's handlers add keys to a `queue`, from which the workers of a `controller` reconcile them. `shares` bounds the
 workers that slow and failing keys hold. Writes go out through the informer, which stores each reply, so a reconcile

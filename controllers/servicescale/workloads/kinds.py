@@ -40,6 +40,8 @@ SCALABLE_KINDS = (
 )
 """The kinds whose pod count is `spec.replicas`."""
 WORKLOAD_KINDS = (*SCALABLE_KINDS, JOB)
+WORKLOAD_RESOURCES = (resources.DEPLOYMENTS, resources.STATEFUL_SETS, resources.CLONE_SETS, resources.ROLLOUTS)
+"""The kinds that a selector finds. Any other must be named."""
 
 
 def find_kind(group: str, kind: str, known: Iterable[GroupKind] = WORKLOAD_KINDS) -> GroupKind | None:

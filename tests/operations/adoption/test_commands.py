@@ -6,9 +6,9 @@ import pytest
 
 from servicescale.api import times
 from servicescale.api.meta import SCALE_GENERATION
+from servicescale.handover.adoption_plan import AdoptOptions
+from servicescale.handover.related import CANARIES
 from servicescale.operations.adoption.adopt import adopt_workloads
-from servicescale.operations.adoption.adoption_plan import AdoptOptions
-from servicescale.operations.adoption.related import CANARIES
 from servicescale.operations.adoption.release import release_services
 from servicescale.operations.adoption.selection import ObjectSelection
 from servicescale.operations.doctor.checks import check_autoscalers

@@ -7,18 +7,18 @@ from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.keys import Key
 from servicescale.api.meta import BASELINE_REPLICAS, PROTECTED, WRITTEN_REPLICAS
 from servicescale.api.scale import Intent, ServiceScale
-from servicescale.operations.adoption import files
-from servicescale.operations.adoption.adoption_plan import (
+from servicescale.handover.adoption_plan import (
     AdoptionPlan,
     AdoptOptions,
+    SkipError,
     compute_autoscaler_seed,
     plan_adoption,
 )
-from servicescale.operations.adoption.handover import HANDOVER
-from servicescale.operations.adoption.outcomes import SkipError
-from servicescale.operations.adoption.related import RelatedObjects
+from servicescale.handover.annotations import HANDOVER
+from servicescale.handover.related import RelatedObjects
+from servicescale.handover.scalers import Scaler
+from servicescale.operations.adoption import files
 from servicescale.operations.adoption.release_plan import ReleasePlan
-from servicescale.operations.adoption.scalers import Scaler
 from servicescale.runtime.resources import DEPLOYMENTS, HPAS, SCALED_OBJECTS
 from servicescale.workloads.custom_kinds import CustomWorkloadResource, ScalePaths
 from servicescale.workloads.workload import ScalableWorkload

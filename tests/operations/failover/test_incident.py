@@ -3,7 +3,7 @@ import json
 import pytest
 
 from servicescale.api.errors import InputError, UserError
-from servicescale.operations.applied import LAST_APPLIED
+from servicescale.handover.applied import LAST_APPLIED
 from servicescale.operations.failover import incident
 from tests.operations.failover.builders import NOW, failover
 

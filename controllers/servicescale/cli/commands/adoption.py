@@ -44,8 +44,8 @@ def adopt(
 
     Exits 1 if a workload fails, or if one that you named is skipped.
     """
+    from servicescale.handover.adoption_plan import AdoptOptions
     from servicescale.operations.adoption.adopt import adopt_workloads
-    from servicescale.operations.adoption.adoption_plan import AdoptOptions
     from servicescale.operations.adoption.selection import ObjectSelection
     from servicescale.operations.references import WORKLOAD_RESOURCES
 

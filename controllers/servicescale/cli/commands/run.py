@@ -60,6 +60,15 @@ def run(
             help="The Prometheus that Failovers' gates are asked of.",
         ),
     ] = None,
+    adopt_tier_label: Annotated[
+        str, typer.Option(metavar="KEY", help="The workloads' label whose tier the adoption group follows.")
+    ] = "servicescale.io/tier",
+    adopt_selector: Annotated[
+        str, typer.Option(metavar="SELECTOR", help="The workloads that it adopts. By default those with that label.")
+    ] = "",
+    adopt_namespace_selector: Annotated[
+        str, typer.Option(metavar="SELECTOR", help="The namespaces in which it adopts. By default all.")
+    ] = "",
     listen: serving.ListenOption = None,
     log_level: serving.LogLevelOption = serving.LogLevel.INFO,
     log_format: serving.LogFormatOption = None,
@@ -67,6 +76,7 @@ def run(
     context: flags.ContextOption = None,
 ) -> None:
     """Run the controllers until SIGTERM or Ctrl-C."""
+    from servicescale.adoption.scope import AdoptionScope
     from servicescale.cli.support.groups import GROUPS, GroupOptions, select_groups
     from servicescale.runtime import manager, probes, telemetry
 
@@ -81,6 +91,7 @@ def run(
         sample_seconds,
         federation_namespace=federation_namespace,
         federation_exec_plugins=federation_exec_plugin or (),
+        adoption_scope=AdoptionScope.parse(adopt_tier_label, adopt_selector, adopt_namespace_selector),
         prometheus_url=prometheus_url,
     )
     groups = select_groups(flags.parse_choices("--controllers", controllers, GROUPS), options)

@@ -1,10 +1,11 @@
 """The controller groups that `servicescale run` can start. Each has its own Lease, and can be its own process."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from servicescale.adoption.scope import AdoptionScope
 from servicescale.runtime import manager
 from servicescale.runtime.controller import Context, Controller
 from servicescale.runtime.flux import FluxTakeoverController
@@ -22,6 +23,7 @@ class GroupOptions:
     sample_seconds: float = 60
     federation_namespace: str = "servicescale"
     federation_exec_plugins: Sequence[str] = ()
+    adoption_scope: AdoptionScope = field(default_factory=AdoptionScope.parse)
     prometheus_url: str | None = None
 
 
@@ -47,6 +49,12 @@ def _build_schedule_group(_: GroupOptions, context: Context) -> Controllers:
     from servicescale.schedule.controllers import build_controllers
 
     return build_controllers(context)
+
+
+def _build_adoption_group(options: GroupOptions, context: Context) -> Controllers:
+    from servicescale.adoption.controllers import build_controllers
+
+    return build_controllers(context, options.adoption_scope)
 
 
 def _build_nodes_group(options: GroupOptions, context: Context) -> Controllers:
@@ -78,6 +86,7 @@ GROUPS: dict[str, Callable[[GroupOptions, Context], Controllers]] = {
     "deployment": _build_deployment_group,
     "failover": _build_failover_group,
     "schedule": _build_schedule_group,
+    "adoption": _build_adoption_group,
     "nodes": _build_nodes_group,
     "vertical": _build_vertical_group,
     "federation": _build_federation_group,

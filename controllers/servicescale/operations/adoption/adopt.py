@@ -8,29 +8,28 @@ from pathlib import Path
 
 from servicescale.api import times
 from servicescale.api.failover import Failover
-from servicescale.api.keys import Json, Key
-from servicescale.api.scale import ADOPTED, AUTOSCALER, ServiceScale
-from servicescale.operations import objects, references
-from servicescale.operations.adoption import files
-from servicescale.operations.adoption.adoption_plan import (
+from servicescale.api.keys import Key
+from servicescale.handover.adoption_plan import (
     AdoptionPlan,
     AdoptOptions,
-    compute_autoscaler_seed,
+    SkipError,
     plan_adoption,
 )
-from servicescale.operations.adoption.handover import HANDOVER, HandoverDirection, is_in_handover
+from servicescale.handover.annotations import is_in_handover
+from servicescale.handover.applied import LAST_APPLIED, find_appliers, is_in_last_applied
+from servicescale.handover.related import RelatedObjects
+from servicescale.handover.scalers import Scaler
+from servicescale.handover.writes import build_new_scale, resume_scale, suspend_scale
+from servicescale.operations import objects, references
+from servicescale.operations.adoption import files
 from servicescale.operations.adoption.outcomes import (
     MAX_CONCURRENT_HANDOVERS,
     HandoverOutcome,
     HandoverResult,
-    SkipError,
     capture_outcome,
 )
-from servicescale.operations.adoption.related import RelatedObjects
-from servicescale.operations.adoption.scalers import Scaler
 from servicescale.operations.adoption.selection import ObjectSelection
 from servicescale.operations.adoption.trial import ScaleModeProbe
-from servicescale.operations.applied import LAST_APPLIED, find_appliers, is_in_last_applied
 from servicescale.operations.leaders import START_CONTROLLER_ADVICE, read_scale_mode
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
@@ -118,11 +117,11 @@ async def _apply_plan(
     existing = plan.existing
     notes = []
     if existing is None:
-        await api.create(SERVICE_SCALES, _build_new_scale(plan, workload))
+        await api.create(SERVICE_SCALES, build_new_scale(plan))
         if workload.normal_replicas != workload.replicas:
             notes.append(f"a deleted ServiceScale left it at {workload.replicas}, so it returns to its baseline")
     elif plan.scalers:
-        await _suspend_scale(api, plan)
+        await suspend_scale(api, plan)
     notes += [f"repointed {scaler}" for scaler in await _repoint_scalers(api, plan, controller)]
 
     current_tier = existing.spec.tier if existing else None
@@ -142,18 +141,6 @@ async def _apply_plan(
     return HandoverOutcome(plan.resource.kind, workload.key, result, "; ".join(notes), replicas)
 
 
-def _build_new_scale(plan: AdoptionPlan, workload: ScalableWorkload) -> Json:
-    manifest = plan.build_manifest()
-    pin = {"replicas": workload.normal_replicas}
-    manifest["spec"]["intents"] = {ADOPTED: pin}
-    if plan.scalers:
-        manifest["spec"]["intents"][AUTOSCALER] = pin
-        # The ServiceScale starts suspended, because an autoscaler can move the workload until it is repointed.
-        manifest["spec"]["suspend"] = True
-        manifest["metadata"]["annotations"] = {HANDOVER: HandoverDirection.ADOPT.value}
-    return manifest
-
-
 async def _repoint_scalers(api: Api, plan: AdoptionPlan, controller: ScaleModeProbe) -> Sequence[Scaler]:
     """Return the scalers that were repointed. The ServiceScale's suspension ends even if one of them cannot be."""
     was_cut_short = plan.existing is not None and is_in_handover(plan.existing)
@@ -166,40 +153,7 @@ async def _repoint_scalers(api: Api, plan: AdoptionPlan, controller: ScaleModePr
         return scalers
     finally:
         if (plan.scalers or was_cut_short) and not api.dry_run:
-            await _resume_scale(api, plan)
-
-
-async def _read_scale_and_workload(api: Api, plan: AdoptionPlan) -> tuple[ServiceScale, ScalableWorkload]:
-    raw_scale = await objects.require(api, SERVICE_SCALES, plan.scale_key)
-    raw_workload = await objects.require(api, plan.resource, plan.target.key)
-    return ServiceScale.parse(raw_scale), ScalableWorkload.parse(plan.resource, raw_workload)
-
-
-@objects.retry_edit
-async def _suspend_scale(api: Api, plan: AdoptionPlan) -> None:
-    """Seed an existing ServiceScale's `autoscaler` intent, and suspend the ServiceScale for the handover."""
-    scale, workload = await _read_scale_and_workload(api, plan)
-    metadata = scale.metadata.build_precondition()
-    spec: Json = {"intents": {AUTOSCALER: {"replicas": compute_autoscaler_seed(workload, scale.spec.intents)}}}
-    if not scale.spec.suspend:
-        metadata["annotations"] = {HANDOVER: HandoverDirection.ADOPT.value}
-        spec["suspend"] = True
-    await api.merge_patch(SERVICE_SCALES, plan.scale_key, {"metadata": metadata, "spec": spec})
-
-
-@objects.retry_edit
-async def _resume_scale(api: Api, plan: AdoptionPlan) -> None:
-    """End the suspension, keeping any count that the autoscaler wrote to the workload meanwhile."""
-    scale, workload = await _read_scale_and_workload(api, plan)
-    if not is_in_handover(scale):
-        return
-    spec: Json = {"suspend": None}
-    has_moved = workload.replicas != ScalableWorkload.parse(plan.resource, plan.raw).replicas
-    # With no scalers in the plan, an earlier run repointed them, and the seed that it left may be stale.
-    if has_moved or not plan.scalers:
-        spec["intents"] = {AUTOSCALER: {"replicas": compute_autoscaler_seed(workload, scale.spec.intents)}}
-    metadata = scale.metadata.build_precondition() | {"annotations": {HANDOVER: None}}
-    await api.merge_patch(SERVICE_SCALES, plan.scale_key, {"metadata": metadata, "spec": spec})
+            await resume_scale(api, plan)
 
 
 @objects.retry_edit

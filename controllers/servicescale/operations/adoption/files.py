@@ -12,8 +12,8 @@ import yaml
 from servicescale.api.errors import InputError
 from servicescale.api.keys import Json
 from servicescale.api.model import GROUP
-from servicescale.operations.adoption import gitops
-from servicescale.operations.adoption.adoption_plan import AdoptionPlan
+from servicescale.handover import gitops
+from servicescale.handover.adoption_plan import AdoptionPlan
 from servicescale.operations.adoption.release_plan import ReleasePlan
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.resources import PDBS, Resource

@@ -6,8 +6,8 @@ from servicescale.api.errors import UserError
 from servicescale.api.keys import Json, Key
 from servicescale.api.meta import BASELINE_REPLICAS, SCALE_GENERATION, WRITTEN_REPLICAS
 from servicescale.api.scale import ServiceScale
+from servicescale.handover.annotations import AUTO_ADOPT, HANDOVER, HandoverDirection
 from servicescale.operations import leaders, objects
-from servicescale.operations.adoption.handover import HANDOVER, HandoverDirection
 from servicescale.operations.adoption.release_plan import ReleasePlan, build_disown_patch
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
@@ -37,6 +37,10 @@ class HandbackWriter:
             await api.delete(SERVICE_DEPLOYMENTS, plan.key, options)
         suspended = ServiceScale.parse(await self._suspend(plan.scale)) if plan.scale else None
 
+        if target_resource and plan.is_auto_adopted:
+            await api.merge_patch(
+                target_resource, plan.target_key, {"metadata": {"annotations": {AUTO_ADOPT: "false"}}}
+            )
         if target_resource and replicas is not None:
             await self._restore_replicas(target_resource, plan.target_key, replicas, suspended)
         for scaler in plan.scalers:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from servicescale.api.errors import UserError
 from servicescale.api.keys import Json, Key
 from servicescale.api.wording import pluralize
+from servicescale.handover.adoption_plan import SkipError
 from servicescale.operations.errors import convert_api_error
 from servicescale.runtime.errors import ApiError
 
@@ -47,10 +48,6 @@ class HandoverOutcome:
         if self.detail:
             text += f": {self.detail}"
         return text
-
-
-class SkipError(Exception):
-    """The workload is left as it is, for this reason."""
 
 
 async def capture_outcome(kind: str, key: Key, handover: Awaitable[HandoverOutcome]) -> HandoverOutcome:

@@ -7,6 +7,9 @@ from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.errors import UserError
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale, TargetRef
+from servicescale.handover.adoption_plan import SkipError
+from servicescale.handover.annotations import AUTO_ADOPT
+from servicescale.handover.related import RelatedObjects
 from servicescale.intents.resolution import select_overlays
 from servicescale.operations import objects, references
 from servicescale.operations.adoption import files
@@ -15,11 +18,9 @@ from servicescale.operations.adoption.outcomes import (
     MAX_CONCURRENT_HANDOVERS,
     HandoverOutcome,
     HandoverResult,
-    SkipError,
     build_failure,
     capture_outcome,
 )
-from servicescale.operations.adoption.related import RelatedObjects
 from servicescale.operations.adoption.release_plan import ReleasePlan
 from servicescale.operations.adoption.selection import ObjectSelection
 from servicescale.operations.governance import read_governing_scale
@@ -220,6 +221,8 @@ def _describe_plan(plan: ReleasePlan) -> list[str]:
     if overlays:
         noun = "intent" if len(overlays) == 1 else "intents"
         notes.append(f"dropped the {noun} {', '.join(overlays)}")
+    if plan.is_auto_adopted and not plan.is_duplicate:
+        notes.append(f"{AUTO_ADOPT}=false keeps the adoption controller from taking it back")
     if plan.service:
         notes.append(f"{plan.target} stays, without its ServiceDeployment")
     return notes

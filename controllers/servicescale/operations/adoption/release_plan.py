@@ -8,11 +8,11 @@ from servicescale.api.keys import Json, Key
 from servicescale.api.meta import SCALE_GENERATION, Owner
 from servicescale.api.model import GROUP
 from servicescale.api.scale import ADOPTED, DEPLOYMENT, Intent, ServiceScale, TargetRef
+from servicescale.handover import gitops
+from servicescale.handover.annotations import AUTO_ADOPT, HANDOVER, LABEL_TIER, HandoverDirection, is_in_handover
+from servicescale.handover.scalers import Scaler
+from servicescale.handover.trial import has_observer_status
 from servicescale.intents.resolution import is_base, resolve_baseline
-from servicescale.operations.adoption import gitops
-from servicescale.operations.adoption.handover import HANDOVER, HandoverDirection, is_in_handover
-from servicescale.operations.adoption.scalers import Scaler
-from servicescale.operations.leaders import has_observer_status
 from servicescale.operations.objects import build_precondition
 from servicescale.runtime.resources import Resource
 from servicescale.workloads.custom_kinds import get_scale_paths
@@ -42,6 +42,11 @@ class ReleasePlan:
     @property
     def was_cut_short(self) -> bool:
         return self.scale is not None and self.scale.metadata.annotations.get(HANDOVER) == HandoverDirection.RELEASE
+
+    @property
+    def is_auto_adopted(self) -> bool:
+        """Whether the controller group `adoption` selects the workload, and would adopt it again."""
+        return self.scale is not None and LABEL_TIER in self.scale.metadata.annotations
 
     def find_managed_objects(self, raw_source: Json | None, raw_workload: Json | None) -> list[str]:
         """Say which of the objects that this release changes are another tool's to change.
@@ -102,8 +107,9 @@ def build_disown_patch(raw: Json, owner_uid: str | None, *, is_target: bool) -> 
     if other_owners != owners:
         patch["ownerReferences"] = other_owners
     our_annotations = [name for name in metadata.get("annotations") or () if name.startswith(f"{GROUP}/")]
-    if our_annotations:
-        patch["annotations"] = dict.fromkeys(our_annotations)
+    removals = {name: None for name in our_annotations if name != AUTO_ADOPT}
+    if removals:
+        patch["annotations"] = removals
     if is_target:
         # With our field managers left in place, the user's next server-side apply would conflict with them.
         entries = metadata.get("managedFields") or []

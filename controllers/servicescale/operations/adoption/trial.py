@@ -2,8 +2,9 @@
 
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
+from servicescale.handover.trial import has_observer_status
 from servicescale.operations import objects
-from servicescale.operations.leaders import ControllerMode, has_observer_status
+from servicescale.operations.leaders import ControllerMode
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import SERVICE_SCALES

@@ -11,11 +11,12 @@ from servicescale.api.model import API_VERSION, GROUP
 from servicescale.api.scale import FAILOVER_PREFIX, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
+from servicescale.handover.annotations import HANDOVER, HandoverDirection
+from servicescale.handover.scalers import SCALER_RESOURCES, Scaler
+from servicescale.handover.trial import has_observer_status
 from servicescale.intents.resolution import drop_expired
 from servicescale.intents.schedules import find_schedule_name
 from servicescale.operations import leaders
-from servicescale.operations.adoption.handover import HANDOVER, HandoverDirection
-from servicescale.operations.adoption.scalers import SCALER_RESOURCES, Scaler
 from servicescale.operations.doctor.flux import check_flux_takeovers
 from servicescale.operations.doctor.inventory import Diagnosis, Inventory
 from servicescale.operations.doctor.pdbs import check_impossible_pdbs, check_overlapping_pdbs
@@ -163,7 +164,7 @@ async def check_autoscalers(inventory: Inventory) -> AsyncIterator[Diagnosis]:
 
 def _is_on_trial(scale: ServiceScale, mode: leaders.ControllerMode | None) -> bool:
     if mode is None:
-        return leaders.has_observer_status(scale)
+        return has_observer_status(scale)
     return mode is leaders.ControllerMode.OBSERVING
 
 

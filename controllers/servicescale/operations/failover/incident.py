@@ -9,7 +9,7 @@ from typing import Self
 from servicescale.api.errors import InputError, UserError
 from servicescale.api.failover import MAX_PERCENT, Failover, Incident
 from servicescale.api.keys import Json, Key
-from servicescale.operations.applied import find_appliers
+from servicescale.handover.applied import find_appliers
 from servicescale.operations.attribution import check_reason
 from servicescale.operations.durations import compute_expiry, parse_lifetime
 

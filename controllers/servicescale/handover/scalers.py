@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from servicescale.api.keys import Json, Key
-from servicescale.operations.references import WORKLOAD_RESOURCES
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import (
     DEPLOYMENTS,
@@ -16,6 +15,7 @@ from servicescale.runtime.resources import (
     SERVICE_SCALES,
     Resource,
 )
+from servicescale.workloads.kinds import WORKLOAD_RESOURCES
 from servicescale.workloads.owners import find_controller_reference
 from servicescale.workloads.refs import WorkloadRef
 

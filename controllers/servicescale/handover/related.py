@@ -6,15 +6,14 @@ from typing import Self
 
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
-from servicescale.operations.adoption.scalers import (
+from servicescale.handover.scalers import (
     AUTHENTICATION_RESOURCES,
     SCALER_RESOURCES,
     AuthenticationRef,
     Scaler,
 )
-from servicescale.operations.governance import group_by_target
-from servicescale.operations.objects import list_if_served, list_in_namespaces
 from servicescale.runtime.client import Api
+from servicescale.runtime.listing import list_if_served, list_in_namespaces
 from servicescale.runtime.resources import DEPLOYMENTS, ROLLOUTS, SERVICE_SCALES, Resource
 from servicescale.workloads.kinds import parse_group
 from servicescale.workloads.refs import WorkloadRef
@@ -34,7 +33,9 @@ class RelatedObjects:
         self.scales = {key: ServiceScale.parse(raw) for key, raw in self.raw_scales.items()}
         # Filled by `read_authentications`.
         self.authentication_specs: dict[AuthenticationRef, Json] = {}
-        self._scales_by_target = group_by_target(self.scales.values())
+        self._scales_by_target = defaultdict[WorkloadRef, list[ServiceScale]](list)
+        for scale in self.scales.values():
+            self._scales_by_target[WorkloadRef.of_target(scale)].append(scale)
         self._scalers_by_target = defaultdict[WorkloadRef, list[Scaler]](list)
         for scaler in scalers:
             self._scalers_by_target[scaler.target].append(scaler)

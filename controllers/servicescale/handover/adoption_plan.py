@@ -7,20 +7,23 @@ from servicescale.api.keys import Json, Key
 from servicescale.api.meta import PROTECTED
 from servicescale.api.model import API_VERSION
 from servicescale.api.scale import AUTOSCALER, DEPLOYMENT, Intent, ServiceScale
+from servicescale.handover import gitops
+from servicescale.handover.annotations import HANDOVER, HandoverDirection, is_in_handover
+from servicescale.handover.applied import find_appliers
+from servicescale.handover.related import RelatedObjects
+from servicescale.handover.scalers import Scaler, find_keda_version
 from servicescale.intents.governance import find_governing_scale
 from servicescale.intents.resolution import Intents, resolve
-from servicescale.operations.adoption import gitops
-from servicescale.operations.adoption.handover import HANDOVER, HandoverDirection, is_in_handover
-from servicescale.operations.adoption.outcomes import SkipError
-from servicescale.operations.adoption.related import RelatedObjects
-from servicescale.operations.adoption.scalers import Scaler, find_keda_version
-from servicescale.operations.applied import find_appliers
 from servicescale.runtime.resources import SCALED_OBJECTS, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
 from servicescale.workloads.custom_kinds import KeyPath, get_scale_paths
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import ScalableWorkload
 
 _EMIT_ADVICE = "`--emit DIR` writes the files for Git"
+
+
+class SkipError(Exception):
+    """The workload is left as it is, for this reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +104,8 @@ def plan_adoption(resource: Resource, raw: Json, related: RelatedObjects, option
     _check_workload(workload, target, related)
     if existing is None:
         _check_new_scale(workload, raw, related, options)
-    elif existing.metadata.annotations.get(HANDOVER) == HandoverDirection.RELEASE:
-        raise SkipError(f"its release was cut short; finish `servicescale release {existing.metadata.name}`")
+    else:
+        check_not_releasing(existing)
     scalers = _find_scalers_to_repoint(target, existing, related)
 
     if workload.owner and workload.owner.kind == SERVICE_DEPLOYMENTS.kind:
@@ -117,6 +120,11 @@ def plan_adoption(resource: Resource, raw: Json, related: RelatedObjects, option
     if not options.is_for_git:
         _check_not_undone(plan, related)
     return plan
+
+
+def check_not_releasing(scale: ServiceScale) -> None:
+    if scale.metadata.annotations.get(HANDOVER) == HandoverDirection.RELEASE:
+        raise SkipError(f"its release was cut short; finish `servicescale release {scale.metadata.name}`")
 
 
 def _check_workload(workload: ScalableWorkload, target: WorkloadRef, related: RelatedObjects) -> None:
@@ -197,9 +205,15 @@ def _choose_tier(raw: Json, options: AdoptOptions) -> int | None:
     label = (raw["metadata"].get("labels") or {}).get(options.tier_label)
     if label is None:
         return options.tier
-    if match := re.fullmatch("(?:t|tier)?[-_]?([0-5])", label.lower()):
-        return int(match[1])
-    raise SkipError(f"its label {options.tier_label} is {label!r}, which is not a tier from 0 to 5")
+    tier = parse_tier_label(label)
+    if tier is None:
+        raise SkipError(f"its label {options.tier_label} is {label!r}, which is not a tier from 0 to 5")
+    return tier
+
+
+def parse_tier_label(value: str) -> int | None:
+    match = re.fullmatch("(?:t|tier)?[-_]?([0-5])", value.lower())
+    return int(match[1]) if match else None
 
 
 def compute_autoscaler_seed(workload: ScalableWorkload, intents: Intents) -> int:
