@@ -140,6 +140,9 @@ class AwsProxy:
         return response(environ, start_response)
 
     def _answer(self, action, parameters, forward):
+        if parameters and parameters.get("DryRun"):
+            # A dry run must not use up a fault that a test means for the real call.
+            return forward()
         self.calls.append(AwsCall(action, parameters))
         code, status = self.faults[action].pop(0) if self.faults[action] else (None, None)
         if code:

@@ -22,7 +22,7 @@ SPOT_WARNING = "EC2 Spot Instance Interruption Warning"
 
 
 @cache
-def _get_client(service, url):
+def get_client(service, url):
     keys = {"aws_access_key_id": ADMINISTRATOR, "aws_secret_access_key": "dummy"}
     return botocore.session.get_session().create_client(service, REGION, endpoint_url=url, **keys)
 
@@ -53,7 +53,7 @@ class AwsAccount(contract.CloudFixture):
         self.name = f"cluster-{secrets.token_hex(4)}"
         self.clock = ManualClock()
         self.ec2, self.sqs, self.ssm, self.iam, eks = (
-            _get_client(s, aws_proxy.url) for s in ["ec2", "sqs", "ssm", "iam", "eks"]
+            get_client(s, aws_proxy.url) for s in ["ec2", "sqs", "ssm", "iam", "eks"]
         )
         self._loop = asyncio.new_event_loop()
         self._providers = []

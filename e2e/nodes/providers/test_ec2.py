@@ -107,6 +107,7 @@ def test_instances_are_launched_interrupted_replaced_and_consolidated(account, n
         ({"amiSelectorTerms": [{"owner": "amazon"}]}, "a term has either an alias"),
         ({"amiSelectorTerms": [{"alias": "al2023@latest"}, {"id": "ami-1"}]}, "an alias must be the only term"),
         ({"amiSelectorTerms": [{"alias": "al2023@latest"}], "amiFamily": "Bottlerocket"}, "cannot boot an al2023"),
+        ({"capacityReservationSelectorTerms": [{"ownerID": "123456789012"}]}, "a term needs an id, tags or"),
         ({"instanceProfile": "nodes"}, "exactly one of role and instanceProfile"),
         ({"tags": {ownership.CLUSTER: "another"}}, "are reserved"),
         ({"clusterName": "prod-*"}, "clusterName holds only"),

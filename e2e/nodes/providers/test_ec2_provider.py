@@ -7,12 +7,14 @@ import subprocess
 import sys
 import tomllib
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 
 from e2e.harness import aws
 from e2e.harness import provider_contract as contract
-from e2e.harness.aws_account import SPOT_WARNING, VERSION, AwsAccount
+from e2e.harness.aws_account import SPOT_WARNING, VERSION, AwsAccount, get_client
 from e2e.harness.provider_contract import build_launch, expect_launched, get_offering, resolve_class
 from e2e.harness.waiting import TIMEOUT, eventually
 from nodepack import Choice
@@ -398,3 +400,49 @@ def test_the_queue_is_emptied_of_all_but_what_has_not_been_acted_on(cloud, caplo
     for notice, left in zip(got, (2, 1), strict=True):
         cloud.run(notice.acknowledge())
         assert cloud.queued() == left
+
+
+# The CloudFormation template.
+
+
+@pytest.mark.filterwarnings("ignore:Tried to parse AWS..SQS..QueuePolicy")
+def test_the_template_deploys_a_queue_that_a_class_can_use_and_a_rule_for_each_event(cloud, monkeypatch):
+    """moto skips the queue's policy."""
+    # moto's CloudFormation imports its API Gateway, which needs a package that nothing here uses.
+    for module in ("", ".validation", ".validation.exceptions"):
+        monkeypatch.setitem(sys.modules, f"openapi_spec_validator{module}", MagicMock())
+    stacks, rules = (get_client(service, cloud.aws_proxy.url) for service in ("cloudformation", "events"))
+    template = Path(__file__).parents[3] / "deploy" / "cloudformation.yaml"
+    parameters = {"ClusterName": cloud.name, "NodeRoleArn": cloud.iam.get_role(RoleName=cloud.name)["Role"]["Arn"]}
+    stacks.create_stack(
+        StackName=cloud.name,
+        TemplateBody=template.read_text(),
+        Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()],
+        Capabilities=["CAPABILITY_IAM"],
+    )
+    (stack,) = stacks.describe_stacks(StackName=cloud.name)["Stacks"]
+    outputs = {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}
+    assert (stack["StackStatus"], outputs["InterruptionQueueName"]) == (
+        "CREATE_COMPLETE",
+        f"{cloud.name}-interruptions",
+    )
+    version = cloud.iam.get_policy_version(PolicyArn=outputs["ControllerPolicyArn"], VersionId="v1")["PolicyVersion"]
+    assert f":cluster/{cloud.name}" in json.dumps(version["Document"]) and "${" not in json.dumps(version["Document"])
+    patterns = [json.loads(rule["EventPattern"]) for rule in rules.list_rules()["Rules"]]
+    assert sorted(pattern["detail-type"][0] for pattern in patterns) == [
+        "AWS Health Event",
+        "EC2 Instance Rebalance Recommendation",
+        "EC2 Instance State-change Notification",
+        SPOT_WARNING,
+    ]
+    cloud.settings["interruptionQueue"] = outputs["InterruptionQueueName"]
+    conditions = {condition.type: condition.status for condition in resolve(cloud).conditions}
+    assert conditions == {"PricesCurrent": True, "ValidationSucceeded": True, "InterruptionQueueReady": True}
+
+
+def test_every_dry_run_is_accepted_and_changes_nothing(cloud):
+    provider = cloud.provider()
+    expect_launched(cloud, provider, build_launch(cloud, provider))
+    before = cloud.instances(), list_templates(cloud)
+    assert ("ValidationSucceeded", True, "NoneDenied", "") in resolve(cloud).conditions
+    assert (cloud.instances(), list_templates(cloud)) == before

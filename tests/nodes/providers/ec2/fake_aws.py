@@ -37,6 +37,9 @@ class FakeAws(AwsSession):
     def __init__(self, env):
         super().__init__()
         self.calls = []
+        self.dry_runs = []
+        # What AWS says with an error.
+        self.error_message = "as the test asked"
         # The error code of every call, by action.
         self.errors = {}
         # The error code in a fleet's reply, by instance type or subnet, alone or with a capacity type.
@@ -66,10 +69,13 @@ class FakeAws(AwsSession):
         return RegionalClient(self, "us-east-1")
 
     async def call(self, region, action, parameters):
-        self.calls.append(FakeAwsCall(action, parameters, self._env.clock.monotonic()))
+        record = self.dry_runs if parameters.get("DryRun") else self.calls
+        record.append(FakeAwsCall(action, parameters, self._env.clock.monotonic()))
         await asyncio.sleep(LATENCY_SECONDS)
         if action in self.errors:
-            raise build_error(action, self.errors[action], "as the test asked")
+            raise build_error(action, self.errors[action], self.error_message)
+        if parameters.get("DryRun"):
+            raise build_error(action, "DryRunOperation", "the request would have succeeded")
         if action == "sqs:ReceiveMessage":
             return await asyncio.sleep(parameters["WaitTimeSeconds"], {})
         return getattr(self, "_" + xform_name(action.partition(":")[2]))(parameters)
@@ -146,7 +152,7 @@ class FakeAws(AwsSession):
         return {}
 
     def _describe_launch_templates(self, _):
-        return {"LaunchTemplates": []}
+        return {"LaunchTemplates": [{"LaunchTemplateName": name} for name in self.templates]}
 
     def _create_fleet(self, parameters):
         token = parameters["ClientToken"]

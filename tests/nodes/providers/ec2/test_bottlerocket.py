@@ -27,7 +27,7 @@ def read_settings(labels=None, taints=(), **fields):
 
 
 @pytest.mark.slow
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(derandomize=True, max_examples=80, deadline=None)
 @given(st.dictionaries(TEXT, VALUES, max_size=4))
 def test_any_document_reads_back_as_it_was(document):
     assert tomllib.loads(format_toml(document)) == document

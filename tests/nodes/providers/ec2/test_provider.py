@@ -120,6 +120,7 @@ def test_an_invalid_fleet_configuration_rules_out_only_its_offering(ec2):
     assert (shortage["instanceType"], shortage["zone"], shortage["capacityType"]) == ("m5.large", A, "spot")
 
 
+@pytest.mark.slow
 def test_the_last_prices_outlast_a_restart_while_pricing_is_denied(env, ec2):
     ec2.add_pool()
     catalog = ec2.get_class_status()["catalog"]
@@ -147,6 +148,7 @@ def test_a_queue_that_fails_is_a_condition_and_stops_nothing(env, ec2, action, c
     env.wait_until(lambda: ec2.get_class_condition("InterruptionQueueReady")["status"] == "True", timeout=90)
 
 
+@pytest.mark.slow
 def test_the_instance_profile_is_kept_until_it_leaves_the_role(env, ec2):
     ec2.add_pool(replicas=1)
     (claim,) = ec2.wait_claims(1, "Launched")
@@ -188,6 +190,7 @@ def test_a_zone_id_can_be_selected_and_follows_the_zone_that_is_launched(ec2):
     assert [raw["AvailabilityZone"] for raw in ec2.aws.list_running()] == [B, B]
 
 
+@pytest.mark.slow
 def test_only_a_node_for_pods_that_ask_for_efa_gets_the_interfaces(ec2, model):
     ec2.add_pool(types=["m5.xlarge"])
     container = {"name": "app", "resources": {"requests": {"cpu": "3", "vpc.amazonaws.com/efa": "1"}}}
@@ -204,6 +207,7 @@ def test_only_a_node_for_pods_that_ask_for_efa_gets_the_interfaces(ec2, model):
     assert interfaces == [(0, 0, "efa"), (1, 1, "efa")] and "NetworkInterfaces" not in plain
 
 
+@pytest.mark.slow
 def test_more_room_than_estimated_is_learnt_and_used(ec2):
     ec2.allocatable = {"cpu": "1980m"}
     ec2.add_pool(capacity=("on-demand",))

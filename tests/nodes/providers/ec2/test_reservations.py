@@ -65,6 +65,7 @@ def test_a_place_that_another_cluster_took_first_falls_back_to_on_demand(ec2):
     assert [shortage["capacityType"] for shortage in ec2.list_shortages()] == ["reserved"]
 
 
+@pytest.mark.slow
 def test_a_pool_of_reserved_nodes_alone_waits_for_a_place_and_drifts_when_the_reservation_ends(env, ec2):
     reserve(ec2, 1, capacity=("reserved",))
     assert get_condition({"status": ec2.get_pool_status()}, "Ready")["status"] == "True"

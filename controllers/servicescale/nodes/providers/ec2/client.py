@@ -96,7 +96,8 @@ class AwsSession:
             region = _PRICING_REGIONS.get(area, _DEFAULT_PRICING_REGION)
         with _translate_errors(action):
             client = self._clients.get((service, region)) or await self._open_client(service, region)
-            if self._fence and operation.startswith(_WRITE_PREFIXES):
+            is_write = operation.startswith(_WRITE_PREFIXES) and not parameters.get("DryRun")
+            if self._fence and is_write:
                 self._fence()
             method = getattr(client, xform_name(operation))
             reply: Json = await method(**parameters)

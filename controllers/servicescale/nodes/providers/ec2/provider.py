@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from nodepack import InstanceType
 from nodepack.requirements import RESERVATION_ID
@@ -19,10 +20,15 @@ from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.catalog.published import decode_catalog
 from servicescale.nodes.providers.ec2 import events, ownership
 from servicescale.nodes.providers.ec2.client import AwsSession
-from servicescale.nodes.providers.ec2.discovery import discover_resources, parse_discovered_resources
+from servicescale.nodes.providers.ec2.discovery import (
+    DiscoveredResources,
+    discover_resources,
+    parse_discovered_resources,
+)
 from servicescale.nodes.providers.ec2.instances import is_live, is_terminated
 from servicescale.nodes.providers.ec2.launcher import FleetLauncher, FleetLaunchState
 from servicescale.nodes.providers.ec2.offerings import build_instance_types
+from servicescale.nodes.providers.ec2.permissions import PermissionCheck
 from servicescale.nodes.providers.ec2.pricing import RegionalCatalog
 from servicescale.nodes.providers.ec2.region import Ec2Region
 from servicescale.nodes.providers.ec2.reservations import find_reservations
@@ -44,10 +50,18 @@ log = logging.getLogger(__name__)
 # AWS advises waiting up to five minutes for a change to show in every describe.
 MAX_DESCRIBE_LAG_SECONDS = 300
 _LAUNCH_STATE_TTL_SECONDS = 3600
+# Dry runs count toward the rate limit of launches. A check that fails is repeated at each refresh.
+_VALIDATION_TTL_SECONDS = 600
 _DRIFT_REASONS_BY_TAG = {ownership.SECURITY_GROUPS: "SecurityGroupDrifted", ownership.SETTINGS: "NodeClassDrifted"}
 # Conditions of a class. Neither stops launches.
 PRICES_CURRENT = "PricesCurrent"
 INTERRUPTION_QUEUE_READY = "InterruptionQueueReady"
+
+
+class _PassedValidation(NamedTuple):
+    spec: Ec2Class
+    condition: ConditionUpdate
+    expires_at: float
 
 
 class Ec2Provider(Provider):
@@ -59,6 +73,8 @@ class Ec2Provider(Provider):
         self._regions: dict[str, Ec2Region] = {}
         # By a class's uid, why its last poll of the queue failed.
         self._queue_errors: dict[str, ProviderError] = {}
+        # By a class's uid.
+        self._validations: dict[str, _PassedValidation] = {}
         # By token.
         self._launches: dict[str, FleetLaunchState] = {}
         # By token, since when EC2 has not shown an instance that we are asked to terminate.
@@ -76,12 +92,28 @@ class Ec2Provider(Provider):
             raise RefusedError("NoInstanceTypes", "no instance type suits the AMIs, the subnets' zones and the kubelet")
         # Track the cluster's templates before any launch, so that an earlier process's templates are deleted too.
         region.track_templates(spec.cluster_name)
-        conditions = [_build_price_condition(catalog)]
+        validation = await self._check_permissions(region, node_class, resources, instance_types[0])
+        conditions = [_build_price_condition(catalog), validation]
         if spec.interruption_queue:
             conditions.append(await self._check_queue(region, node_class))
         image_ids = tuple(dict.fromkeys(image.id for image in resources.images))
         reservations = await find_reservations(region.client, spec, instance_types, self._clock.now())
         return Resolved(instance_types, image_ids, resources.dump(), conditions, reservations)
+
+    async def _check_permissions(
+        self, region: Ec2Region, node_class: NodeClass, resources: DiscoveredResources, instance_type: InstanceType
+    ) -> ConditionUpdate:
+        spec = _get_spec(node_class)
+        class_uid = node_class.metadata.uid
+        now = self._clock.monotonic()
+        self._validations = {uid: passed for uid, passed in self._validations.items() if passed.expires_at > now}
+        passed = self._validations.get(class_uid)
+        if passed and passed.spec == spec:
+            return passed.condition
+        condition = await PermissionCheck(region, spec, resources).run(class_uid, instance_type)
+        if condition.status:
+            self._validations[class_uid] = _PassedValidation(spec, condition, now + _VALIDATION_TTL_SECONDS)
+        return condition
 
     async def _check_queue(self, region: Ec2Region, node_class: NodeClass) -> ConditionUpdate:
         spec = _get_spec(node_class)
