@@ -192,3 +192,61 @@ def test_thinning_keeps_the_ends_and_a_short_deep_dip():
         samples = run_record.add_sample(samples, RunSample(seconds=second, ready={"0": count, "1": second % 2}))
     assert len(samples) == MAX_SAMPLES
     assert {0, 100, 101, 399} <= {sample.seconds for sample in samples}
+
+
+def test_a_step_that_skipped_the_gates_excuses_no_later_step(env, cluster, metric):
+    start(cluster, gates=GATES, stepPercent=25, manual=True)
+    cluster.engage()
+    cluster.edit_failover(active=False)
+    request_step(cluster, 25, skipGates=True)
+    cluster.wait_replicas(pay=7, batch=1)
+    cluster.edit_failover(failback={"manual": False})
+    env.wait_until(lambda: cluster.status["failback"]["floorPercent"] == 50)
+    metric.value = 2
+    cluster.edit_failover(incident={"hold": {}})
+    assert_held(env, cluster, "Requested", pay=6, batch=1)
+
+
+def test_a_drill_that_a_gate_ends_before_any_intent_is_written_fails(env, cluster, metric):
+    metric.value = 2
+    start(cluster, gates=GATES)
+    cluster.activate(namespaces=["empty"], **DRILL)
+    assert wait_run(env, 1, "Failed")["status"]["conditions"][0]["reason"] == "Aborted"
+
+
+@pytest.mark.parametrize(("namespace", "reason"), [("shop", "NotRaised"), ("misspelt", "NotMeasured")])
+def test_without_objectives_a_run_that_proved_nothing_fails(env, cluster, namespace, reason):
+    start(cluster, stepPercent=100)
+    cluster.never_ready.add("pay")
+    cluster.activate(namespaces=[namespace], **DRILL)
+    env.advance(3)
+    cluster.fail_back()
+    assert wait_run(env, 1, "Failed")["status"]["conditions"][0]["reason"] == reason
+
+
+def test_an_outage_in_a_drill_takes_none_of_the_drills_times(env, cluster):
+    start(cluster)
+    cluster.engage(**DRILL)
+    env.advance(30)
+    cluster.never_ready.add("pay")
+    cluster.edit_failover(incident={"shedding": None, "until": None, "percent": {"0": 250}})
+    env.advance(7)
+    run = env.server.get(FAILOVER_RUNS, "east-2")
+    raised, shed = run["status"]["tiers"]
+    assert "raisedAt" not in raised and shed["shedAt"][:19] >= run["spec"]["startedAt"][:19]
+
+
+def test_the_chart_counts_a_promoted_service_in_its_effective_tier_to_the_end(env, cluster):
+    cluster.start(16, SERVICES, shedding="All", failback={"stepPercent": 100})
+    cluster.engage(tiers={"shop/batch": 0})
+    cluster.fail_back()
+    counts = [sample["ready"] for sample in wait_run(env, 1, "Passed")["status"]["samples"]]
+    assert max(count["0"] for count in counts) == 16
+    assert counts[0] == counts[-1] == {"0": 8}
+
+
+def test_a_tier_that_loses_its_last_service_goes_to_zero_in_the_chart():
+    samples = run_record.add_sample(
+        [RunSample(seconds=0, ready={"0": 4, "5": 4})], RunSample(seconds=9, ready={"0": 8})
+    )
+    assert samples[-1].ready == {"0": 8, "5": 0}

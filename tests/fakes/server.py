@@ -44,7 +44,7 @@ class FakeApiServer:
         self.serve(*schemas.SERVED_BY_DEFAULT)
 
     def connect(self, manager="servicescale"):
-        credentials = SimpleNamespace(server="the fake API server", namespace="default", in_cluster=False)
+        credentials = SimpleNamespace(server="https://fake.invalid", namespace="default", in_cluster=False)
         return Api(credentials, manager, transport=self.send)
 
     def serve(self, *resources):

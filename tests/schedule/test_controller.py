@@ -211,3 +211,35 @@ def test_an_observer_writes_no_intent(env):
     env.start(schedule=build_controllers, observe=True)
     env.wait_until(lambda: get_ready(env)["reason"] == "Observing")
     assert list(get_intents(env)) == ["deployment"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        ({"maxPercent": 50}, {"maxPercent": 40}, 4),
+        ({"minPercent": 200}, {"minPercent": 300}, 30),
+        ({"minPercent": 200}, {"maxPercent": 50}, 5),
+    ],
+)
+def test_beside_an_hpa_a_late_controller_does_not_compound_adjoining_windows(env, first, second, count):
+    put_hpa(env, "web")
+    put_schedule(env, window(0, 2, **first), window(2, 4, **second))
+    env.start(schedule=build_controllers)
+    advance_to(env, 1.9)
+    # The controller is busy mending this edit until after the first window's intent has expired.
+    env.server.hang(15, verb="patch", resource=SERVICE_SCALES, manager="servicescale-schedule")
+    edit_intents(env, {"schedule-night": {"reason": "edited"}})
+    advance_to(env, 3)
+    assert (get_replicas(env), get_intents(env)["schedule-night"]["base"]) == (count, 10)
+
+
+def test_beside_an_hpa_a_restart_between_adjoining_windows_keeps_the_base(env):
+    put_hpa(env, "web")
+    put_schedule(env, window(0, 2, maxPercent=50), window(2, 4, maxPercent=40))
+    process = env.start(schedule=build_controllers)
+    advance_to(env, 1.9)
+    process.kill()
+    advance_to(env, 2.5)
+    process.start()
+    advance_to(env, 3)
+    assert list_counts(env) == [10, 5, 4]

@@ -94,6 +94,12 @@ class FailoverController(Controller[Key]):
         was_engaged = FINALIZER in meta.finalizers
         if was_engaged and await self._has_remaining_intents(failover):
             return Requeue(_MIN_DELAY_SECONDS)
+        run = failover.status.run
+        if run and status.run and run.abort_reason != status.run.abort_reason:
+            # The incident is about to be cleared, and nothing else says yet that a gate ended the drill.
+            aborted_run = replace(run, abort_reason=status.run.abort_reason)
+            await self._write_status(failover, replace(failover.status, run=aborted_run))
+            return Requeue()
         # A Failover that is switched on and yet in Standby had an `incident.until` that passed before it engaged.
         if was_engaged or _is_switched_on(failover):
             finalizers = [finalizer for finalizer in meta.finalizers if finalizer != FINALIZER]

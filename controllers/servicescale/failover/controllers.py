@@ -26,5 +26,5 @@ def build_controllers(context: Context, prometheus_url: str | None = None) -> li
         CapacityController(context, caches, state),
         FailoverController(context, caches, state, readings),
         GateController(context, caches, readings, partial(query_prometheus, url)),
-        FailoverRunController(context, caches),
+        FailoverRunController(context, caches, state.promotions),
     ]

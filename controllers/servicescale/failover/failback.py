@@ -26,10 +26,10 @@ def build_start(now: datetime) -> FailbackProgress:
 
 
 def build_first_step(failover: Failover, now: datetime) -> FailbackProgress:
-    return FailbackProgress(floor_percent=_get_step_percent(failover), cap_percent=0, step_time=now)
+    return FailbackProgress(floor_percent=get_step_percent(failover), cap_percent=0, step_time=now)
 
 
-def _get_step_percent(failover: Failover) -> int:
+def get_step_percent(failover: Failover) -> int:
     """A drill that is doing harm gives everything back at once."""
     return 100 if failover.incident.abort_reason else failover.spec.failback.step_percent
 
@@ -76,7 +76,7 @@ def advance(
         if room.has_room or is_last_step:
             return replace(progress, cap_percent=percent, cap_tier=tier, moved_at=now)
     if not is_last_step and now >= compute_next_step_time(failover, progress):
-        next_percent = min(100, percent + _get_step_percent(failover))
+        next_percent = min(100, percent + get_step_percent(failover))
         return replace(progress, floor_percent=next_percent, step_time=now, moved_at=now)
     return progress
 

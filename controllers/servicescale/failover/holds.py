@@ -63,7 +63,10 @@ def _is_requested(failover: Failover, progress: FailbackProgress, move: Failback
     request = failover.step_request
     if request is None:
         return False
-    return not _starts_step(progress, move) or progress.floor_percent < request.to_percent
+    if _starts_step(progress, move):
+        return progress.floor_percent < request.to_percent
+    # A request stays in the spec, and must not cover the caps of the steps that follow its own.
+    return progress.floor_percent <= request.to_percent
 
 
 def _is_gated(failover: Failover, progress: FailbackProgress, move: FailbackProgress) -> bool:

@@ -114,6 +114,9 @@ def _decide_engaged(failover: Failover, services: Sequence[ServiceProgress], now
     previous = failover.status
     if previous.phase not in policy.ENGAGED_PHASES:
         previous = _start_activation(previous, now)
+    elif previous.run and previous.run.drill != failover.incident.is_drill:
+        # An outage during a drill is a run of its own, for which the drill's times would be false.
+        previous = replace(previous, record=())
     is_edited = previous.observed_generation != failover.metadata.generation
     engaged_at = now if is_edited or previous.engaged_at is None else previous.engaged_at
     deadline = engaged_at + timedelta(seconds=failover.spec.progress_deadline_seconds)

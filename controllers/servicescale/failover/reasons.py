@@ -33,6 +33,7 @@ class RunReason(StrEnum):
     PASSED = "Passed"
     OBJECTIVE_MISSED = "ObjectiveMissed"
     NOT_MEASURED = "NotMeasured"
+    NOT_RAISED = "NotRaised"
     SERVICES_BLOCKED = "ServicesBlocked"
     ABORTED = "Aborted"
     INCOMPLETE = "Incomplete"

@@ -25,8 +25,10 @@ from servicescale.api.keys import Json, Key
 from servicescale.api.model import TIERS
 from servicescale.failover import policy, run_record
 from servicescale.failover.caches import FailoverCaches
+from servicescale.failover.promotion_cache import PromotionCache
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.run_record import RunObservation
+from servicescale.failover.tiers import Promotions, apply_promotions
 from servicescale.runtime.cache import ParseFailure, try_parse
 from servicescale.runtime.controller import Context, Controller, Requeue
 from servicescale.runtime.errors import ApiError
@@ -56,6 +58,8 @@ class _TrackedRun:
     """None for a run that began under another leader, until what that leader wrote has been read."""
     backlog: deque[RunObservation] = field(default_factory=lambda: deque(maxlen=_MAX_BACKLOG))
     """The observations that wait for that read."""
+    promotions: Promotions | None = None
+    """As they last were while engaged. The incident that gives some of them is cleared before the run ends."""
     stored: FailoverRun | None = None
     written_at: float = 0
     is_refusal_reported: bool = False
@@ -74,9 +78,10 @@ class FailoverRunController(Controller[Key]):
     name = "failover-runs"
     workers = 2
 
-    def __init__(self, context: Context, caches: FailoverCaches) -> None:
+    def __init__(self, context: Context, caches: FailoverCaches, promotions: PromotionCache) -> None:
         super().__init__(context)
         self._caches = caches
+        self._promotions = promotions
         # By Failover, oldest first. A run is dropped once its end is written.
         self._tracked: dict[Key, list[_TrackedRun]] = {}
         self.required_caches = caches.informers
@@ -230,18 +235,25 @@ class FailoverRunController(Controller[Key]):
         if not runs or (runs[-1].failover_uid, runs[-1].summary.started_at) != _identify_run(failover):
             runs.append(_TrackedRun(meta.uid, summary, FailoverRunStatus() if is_new_run else None))
             del runs[:-_MAX_UNWRITTEN_RUNS]
-        ready_by_tier = self._count_ready_pods(failover, summary, _list_charted_tiers(failover, runs[-1].status))
-        runs[-1].add(RunObservation(failover, summary, ready_by_tier, self.clock.now(), interruption))
+        tracked = runs[-1]
+        is_engaged = failover.status.phase in policy.ENGAGED_PHASES and not interruption
+        if is_engaged or tracked.promotions is None:
+            tracked.promotions = self._promotions.get(failover)
+        charted_tiers = _list_charted_tiers(failover, tracked.status)
+        ready_by_tier = self._count_ready_pods(failover, summary, charted_tiers, tracked.promotions)
+        tracked.add(RunObservation(failover, summary, ready_by_tier, self.clock.now(), interruption))
         # A refused run is tried again on its timer, and not at each change.
-        if runs[-1].stored or not runs[-1].is_refusal_reported:
+        if tracked.stored or not tracked.is_refusal_reported:
             self.enqueue(meta.key)
 
-    def _count_ready_pods(self, failover: Failover, summary: RunSummary, tiers: Sequence[int]) -> dict[str, int]:
+    def _count_ready_pods(
+        self, failover: Failover, summary: RunSummary, tiers: Sequence[int], promotions: Promotions
+    ) -> dict[str, int]:
         """Count the same services throughout a run. `status.tiers` leaves each one out once it is restored."""
         incident = Incident(namespaces=summary.namespaces)
         selection = replace(failover, spec=replace(failover.spec, incident=incident))
         counts = Counter[str]()
-        for scale in self._caches.scales:
+        for scale in apply_promotions(self._caches.scales, promotions):
             if scale.spec.tier not in tiers:
                 continue
             namespace_labels = self._caches.namespaces.get(Key("", scale.metadata.namespace)) or {}

@@ -90,6 +90,9 @@ def close_abandoned(run: FailoverRunStatus, started_at: datetime) -> FailoverRun
 
 def add_sample(samples: Sequence[RunSample], sample: RunSample) -> tuple[RunSample, ...]:
     kept = list(samples)
+    if kept:
+        # A tier that has lost its last service, as to a promotion, would otherwise be drawn at its last count.
+        sample = replace(sample, ready=dict.fromkeys(kept[-1].ready, 0) | sample.ready)
     # The first sample has the counts from before the failover, and always stays.
     if len(kept) > 1 and sample.seconds - kept[-1].seconds < _MIN_SAMPLE_GAP_SECONDS:
         sample = replace(sample, seconds=kept.pop().seconds)
@@ -237,9 +240,21 @@ def _judge(run: FailoverRunStatus) -> Readiness:
         return Readiness(ReadinessState.READY, RunReason.PASSED, message)
     if run.objectives:
         return Readiness.stalled(RunReason.NOT_MEASURED, "it raised no service of any objective's tiers")
+    return _judge_without_objectives(run)
+
+
+def _judge_without_objectives(run: FailoverRunStatus) -> Readiness:
     if run.blocked_count:
         blocked = pluralize(run.blocked_count, "service was", "services were")
         return Readiness.stalled(RunReason.SERVICES_BLOCKED, f"it had no objectives, and {blocked} left blocked")
+    if not run.tiers:
+        return Readiness.stalled(RunReason.NOT_MEASURED, "it had no objectives, and no service is on its record")
+    phases = [event.message for event in run.events if event.type is RunEventType.PHASE_CHANGED]
+    unraised_tiers = [tier.tier for tier in run.tiers if tier.action == "Raise" and tier.raised_at is None]
+    # A run that became Active has raised every service, so an unraised tier has lost its services to an override.
+    if unraised_tiers and Phase.ACTIVE not in phases:
+        message = f"it had no objectives, and was stopped before tier {unraised_tiers[0]} was ready"
+        return Readiness.stalled(RunReason.NOT_RAISED, message)
     return Readiness(ReadinessState.READY, RunReason.PASSED, "it had no objectives, and no service was left blocked")
 
 

@@ -186,6 +186,16 @@ async def plan_clear(api: Api, services: ServiceFilter, writer: str) -> list[Int
     return edits + unreadable
 
 
+async def find_holders_in_other_tiers(
+    api: Api, services: ServiceFilter, writer: str, edits: Sequence[IntentEdit]
+) -> list[Key]:
+    """Return the services that only `--tier` keeps out of a clear. A promotion may have moved them since the `set`."""
+    if not services.tiers:
+        return []
+    holders = await plan_clear(api, replace(services, tiers=frozenset()), writer)
+    return sorted({edit.key for edit in holders} - {edit.key for edit in edits})
+
+
 async def apply_plan(
     api: Api, writer: str, edits: Sequence[IntentEdit], on_failure: Callable[[IntentEdit], None]
 ) -> list[IntentEdit]:

@@ -112,7 +112,8 @@ def _build_bridges(
     """Return an early intent for each window that opens just as another closes.
 
     Otherwise the count would fall or jump to the baseline between the one's expiry and the other's write. A bridge is
-    no stricter than the closing window, so it changes nothing before its time. Its base is taken when it opens.
+    no stricter than the closing window, so it changes nothing before its time. Its base follows the baseline until
+    it opens: after that, a count that the bridge itself holds could pass for the baseline.
     """
     bridges = []
     for occurrence in timetable.upcoming:
@@ -125,7 +126,7 @@ def _build_bridges(
         floor = None if opening.min_replicas is None or not floors else min(opening.min_replicas, max(floors))
         cap = None if opening.max_replicas is None or not caps else max(opening.max_replicas, min(caps))
         if floor is not None or cap is not None:
-            bridges.append(replace(opening, min_replicas=floor, max_replicas=cap, base=None))
+            bridges.append(replace(opening, min_replicas=floor, max_replicas=cap))
     return bridges
 
 
@@ -135,15 +136,17 @@ def _find_base(scale: ServiceScale, remembered: Intents, opens_at: datetime) -> 
         for intent in intents.values():
             if intent.window_start == opens_at and intent.base is not None:
                 return intent.base
-    return _find_baseline(scale)
+    return _find_baseline(scale, [intent for intent in remembered.values() if intent.expires_at == opens_at])
 
 
-def _find_baseline(scale: ServiceScale) -> int | None:
+def _find_baseline(scale: ServiceScale, just_expired: Sequence[Intent] = ()) -> int | None:
+    """`just_expired` may be gone from the status already, while the count is still where those intents held it."""
     autoscaled = find_autoscaled_count(scale)
     if autoscaled is not None:
         # The count of an HPA on the workload is its own choice only while no floor or cap holds it. The status has the
         # intents that go with that count.
-        for _, intent in sorted(scale.status.observed_intents.items()):
+        observed = [intent for _, intent in sorted(scale.status.observed_intents.items())]
+        for intent in (*observed, *just_expired):
             if intent.base is not None and autoscaled in (intent.min_replicas, intent.max_replicas):
                 return intent.base
         return autoscaled

@@ -7,6 +7,7 @@ from tests.cli.builders import put_failover
 
 MARKUP = "<b>[x](http://a)|\x1b[31m\n# *y*"
 TIME = "2027-01-05T10:00:00Z"
+LATER = "2027-01-06T10:00:00Z"
 
 
 def get_incident(env):
@@ -44,6 +45,9 @@ def test_hold_step_and_resume_edit_the_incident(cli, env):
     cli("failover", "resume", "east")
     assert get_incident(env).keys() == {"start", "percent", "resume"}
 
+    env.server.edit(FAILOVERS, "east", {"spec": {"incident": {"abortReason": "a gate fails"}}})
+    assert "may go 100% of the way back" in cli("failover", "step", "east", "--no-wait").stderr
+
 
 def test_runs_are_listed_and_reported_without_their_failover(cli, env):
     assert "there is no Failover east" in cli("failover", "history", "east").stderr
@@ -60,11 +64,38 @@ def test_runs_are_listed_and_reported_without_their_failover(cli, env):
 
 
 @pytest.mark.parametrize(
+    "failover",
+    [
+        {"active": True, "status": {"phase": "Standby", "run": {"startedAt": TIME, "endedAt": TIME}}},
+        {"status": {"phase": "Standby", "run": {"startedAt": LATER, "endedAt": LATER}}},
+    ],
+    ids=["not engaged yet", "never written"],
+)
+def test_an_earlier_run_does_not_pass_for_the_latest(cli, env, failover):
+    put_run(env, 1, "Passed")
+    put_failover(env, **failover)
+    latest = cli("failover", "report", "east", "-o", "json")
+    assert (latest.returncode, latest.stdout) == (1, "") and "is not on record" in latest.stderr
+    assert cli("failover", "report", "east", "--run", "1").returncode == 0
+
+
+def test_a_report_names_its_cluster_and_a_controller_that_was_late_to_engage(cli, env):
+    put_run(env, 1, "Passed")
+    events = [{"type": "StartRequested", "time": "2027-01-05T09:40:00Z"}]
+    env.server.edit(FAILOVER_RUNS, "east-1", {"status": {"events": events}})
+    page = cli("failover", "report", "east").stdout
+    assert (
+        "Cluster: https://fake.invalid\n" in page
+        and "Fell short: The controller engaged 20m after it was asked to" in page
+    )
+
+
+@pytest.mark.parametrize(
     ("arguments", "expected", "forbidden"),
     [
         (["history"], r"<b>[x](http://a)|\x1b[31m\n# *y*", ["\x1b", "\n# "]),
         (["report"], r"<b>[x](http://a)|\x1b[31m\n# *y*", ["\x1b", "\n# "]),
-        (["report", "-o", "html"], "&lt;b&gt;[x]", ["<b>", "<script", "src=", "href="]),
+        (["report", "-o", "html"], "&lt;b&gt;[x]", ["<b>", "\x1b", "<script", "src=", "href="]),
         (["report", "-o", "markdown"], r"\<b\>\[x\](http\://a)\|\\x1b\[31m\\n\# \*y\*", ["<b>", "\x1b", "\n# "]),
     ],
 )

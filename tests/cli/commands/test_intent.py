@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from servicescale.runtime.resources import DEPLOYMENTS, SERVICE_SCALES
-from tests.cli.builders import put_deployment, put_scale
+from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, SERVICE_SCALES
+from tests.cli.builders import put_deployment, put_failover, put_scale
 
 FREEZE = ("intent", "set", "--all", "oncall", "--freeze", "-A")
 
@@ -98,3 +98,17 @@ def test_an_answer_covers_only_the_clusters_that_have_shown_their_services(cli, 
     result = cli(*FREEZE, "--for=1h", "--context=east", "--context=slow", "--context=west", stdin="y\n")
     assert "these services in east, west? [y/N]" in result.stderr and "these services in slow? [y/N]" in result.stderr
     assert {write.manager for write in env.server.find_writes(SERVICE_SCALES)} == {"east", "west"}
+
+
+def test_a_failover_that_cannot_be_read_holds_up_no_write_by_tier(cli, env):
+    env.server.put(FAILOVERS, {"metadata": {"name": "bad"}, "spec": {"shed": 1}})
+    assert cli(*FREEZE, "-y", "--tier=0").returncode == 0
+    assert get_pins(env) == {"pay": 4}
+
+
+def test_clearing_a_tier_names_a_service_that_has_left_it_and_keeps_the_intent(cli, env):
+    cli(*FREEZE, "-y", "--tier=5")
+    put_failover(env, active=True, incident={"tiers": {"shop/web": 0}})
+    result = cli("intent", "clear", "--all", "oncall", "-A", "--tier=5", "-y")
+    assert "oncall stays on services that count as other tiers: shop/web" in result.stderr
+    assert get_pins(env) == {"web": 6}

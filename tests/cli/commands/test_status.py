@@ -71,6 +71,49 @@ def test_a_failover_says_who_started_and_holds_it_and_which_gate_fails(cli, env)
     assert (item["needsAttention"], item["start"]["by"]) == (True, "ana")
 
 
+@pytest.mark.parametrize(
+    ("cause", "text", "note"),
+    [
+        ("Requested", "held by bo: flapping", "Failback held by bo: flapping"),
+        ("Gate", "gate errors is failing: flapping", "Failback held by a gate"),
+    ],
+)
+def test_a_hold_is_explained_once(cli, env, cause, text, note):
+    is_requested = cause == "Requested"
+    status = {
+        "phase": "FailingBack",
+        "conditions": [{"type": "Ready", "status": "False", "message": f"floors are 0% of the way back; {text}"}],
+        "hold": {"cause": cause, "message": text, "since": after(env, 0)},
+        "gates": [] if is_requested else [{"name": "errors", "state": "Failing", "message": "flapping"}],
+    }
+    put_failover(env, incident={"hold": {"by": "bo", "reason": "flapping"}} if is_requested else {}, status=status)
+    page = cli("status").stdout
+    assert (page.count("flapping"), page.count(note)) == (1, 1)
+
+
+def test_the_last_run_is_shown_if_it_fell_short(cli, env):
+    run = {"startedAt": after(env, -900), "endedAt": after(env, -600), "drill": True, "abortReason": "gate errors"}
+    put_failover(env, status={"phase": "Standby", "observedGeneration": 1, "run": run})
+    [item] = read_status(cli)["failovers"]
+    assert item["notes"] == ["Its last run ended 10m ago, and fell short.", "Ended early: gate errors"]
+
+
+def test_a_service_that_has_lacked_ready_pods_for_a_minute_needs_attention(cli, env):
+    for name, ready_pods, age in (("down", 0, 90), ("starting", 0, 30), ("shrinking", 6, 90)):
+        condition = {"type": "Ready", "status": "False", "lastTransitionTime": after(env, -age)}
+        put_scale(
+            env, name, BASE, status={"desiredReplicas": 4, "readyReplicas": ready_pods, "conditions": [condition]}
+        )
+    listed = [(item["name"], item["message"]) for item in read_status(cli)["stuckServices"]]
+    assert listed == [("down", "0 of 4 pods are ready; it has not been Ready for 1m30s")]
+
+
+def test_an_intent_whose_failover_is_gone_is_an_override(cli, env):
+    put_failover(env)
+    put_scale(env, "pay", BASE | {"failover-east": {"minReplicas": 8}, "failover-gone": {"maxReplicas": 0}})
+    assert [item["writer"] for item in read_status(cli)["overrides"]] == ["failover-gone"]
+
+
 def test_overrides_are_grouped_and_stay_text(cli, env):
     frozen = {"replicas": 4, "priority": 1000, "reason": "[red]drained\x1b[2J", "expiresAt": after(env, 1800)}
     others = {
@@ -79,6 +122,7 @@ def test_overrides_are_grouped_and_stay_text(cli, env):
         "surge-node": {"minReplicas": 5},
         "old": {"replicas": 1, "expiresAt": after(env, -1)},
     }
+    put_failover(env)
     put_scale(env, "pay", BASE | others | {"oncall": frozen})
     put_scale(env, "web", BASE | {"oncall": frozen | {"replicas": 7}, "launch": {"minReplicas": 9}}, suspend=True)
     overrides = read_status(cli)["overrides"]
@@ -107,7 +151,11 @@ def test_a_schedule_is_shown_while_it_is_open_and_its_crd_may_be_missing(cli, en
     for name, is_open in (("night", True), ("noon", False)):
         status = {"open": is_open, "conditions": [{"type": "Ready", "status": "True"}]}
         env.server.put(SCALE_SCHEDULES, {"metadata": {"name": name}, "spec": {"windows": windows}, "status": status})
-    assert [(item["name"], item["needsAttention"]) for item in read_status(cli)["schedules"]] == [("night", False)]
+    env.server.put(SCALE_SCHEDULES, {"metadata": {"name": "unseen"}, "spec": {"windows": windows}})
+    document = read_status(cli)
+    listed = [(item["name"], item["needsAttention"]) for item in document["schedules"]]
+    assert listed == [("night", False), ("unseen", True)]
+    assert [item["group"] for item in document["controllers"]] == ["schedule"]
     env.server.stop_serving(SCALE_SCHEDULES)
     document = read_status(cli)
     assert (document["state"], document["schedules"]) == ("OK", [])

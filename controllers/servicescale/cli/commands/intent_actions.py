@@ -60,6 +60,8 @@ async def clear_all(api: Api, services: ServiceFilter, writer: str, output: Outp
     edits = await bulk_intents.plan_clear(api, services, writer)
     if not edits:
         _report_no_intent(api, services, writer)
+    if holders := await bulk_intents.find_holders_in_other_tiers(api, services, writer, edits):
+        terminal.warn(f"{writer} stays on services that count as other tiers: {join_names(list(map(str, holders)))}")
     await _confirm_and_apply(api, "Clear", writer, edits, output, yes=yes)
 
 

@@ -19,6 +19,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from servicescale.api import times
 from servicescale.api.failover import Phase
 from servicescale.api.failover_run import FailoverRun, RunEventType, RunSample
+from servicescale.operations.reporting import escape_controls
 
 _WIDTH = 800
 _HEIGHT = 300
@@ -96,7 +97,7 @@ def _add_holds(svg: Element, axes: _Axes, run: FailoverRun, end: datetime) -> No
         left = axes.compute_x_at(hold.since)
         width = max(0, axes.compute_x_at(hold.until or end) - left)
         band = _add_shape(svg, "rect", "chart-hold", x=left, y=_TOP, width=width, height=_BOTTOM - _TOP)
-        SubElement(band, "title").text = hold.message
+        SubElement(band, "title").text = escape_controls(hold.message)
 
 
 def _add_axes(svg: Element, axes: _Axes, count_step: int) -> None:

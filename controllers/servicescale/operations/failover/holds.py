@@ -8,6 +8,7 @@ from servicescale.api import times
 from servicescale.api.errors import INSTALL_CRDS, UserError
 from servicescale.api.failover import Failover, FailoverSpec, Incident, IncidentAction, StepRequest
 from servicescale.api.keys import Json
+from servicescale.failover.failback import get_step_percent
 from servicescale.operations.failover import activation
 from servicescale.runtime.client import Api
 
@@ -43,7 +44,7 @@ def build_step(failover: Failover, action: IncidentAction, now: datetime, *, ski
     progress = failover.status.failback
     percent = progress.floor_percent if progress else 0
     step = StepRequest(
-        to_percent=min(100, percent + failover.spec.failback.step_percent),
+        to_percent=min(100, percent + get_step_percent(failover)),
         activation=failover.status.activations,
         skip_gates=skip_gates or None,
         request=action,

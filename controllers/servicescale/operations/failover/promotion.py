@@ -85,7 +85,8 @@ async def _read_tiers(api: Api, wanted: Sequence[ServiceScale], namespace: str) 
     dependents = _parse_readable(raw for raw in raws if raw.get("spec", {}).get("dependsOn"))
     scales = [*dependents, *wanted]
 
-    failovers = [Failover.parse(raw) for raw in await _list_if_allowed(api, FAILOVERS, "") or ()]
+    parsed = [try_parse(Failover.parse, raw) for raw in await _list_if_allowed(api, FAILOVERS, "") or ()]
+    failovers = [failover for failover in parsed if isinstance(failover, Failover)]
     incidents = [failover.incident.tiers for failover in failovers if failover.is_in_progress(times.now())]
     promotions: dict[Key, tiers.Promotion] = {}
     for overrides in incidents or [None]:

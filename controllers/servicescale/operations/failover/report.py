@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from servicescale.api import times
 from servicescale.api.conditions import READY
@@ -13,6 +13,8 @@ from servicescale.api.wording import pluralize
 from servicescale.failover.objectives import describe_objective
 from servicescale.operations.failover.progress import summarize_plan
 
+# A controller engages within seconds. A longer gap is no mere difference between its clock and the requester's.
+_MAX_ENGAGE_DELAY = timedelta(minutes=1)
 _EVENT_LABELS = {
     RunEventType.START_REQUESTED: "Start requested",
     RunEventType.HOLD_REQUESTED: "Hold requested",
@@ -43,14 +45,16 @@ class RunReport:
     tables: Sequence[ReportTable]
 
 
-def build_report(run: FailoverRun) -> RunReport:
+def build_report(run: FailoverRun, cluster: str | None = None) -> RunReport:
+    """A run does not know its `cluster`, and each cluster has runs of the same names."""
     spec = run.spec
+    cluster_facts = {"Cluster": cluster} if cluster else {}
     verdict = run.status.verdict
     return RunReport(
         title=f"Failover {spec.failover}, run {spec.number}",
         verdict="In progress" if verdict is RunVerdict.IN_PROGRESS else verdict.value,
         summary=_format_sentence(describe_verdict(run)),
-        facts=_list_facts(run),
+        facts=cluster_facts | _list_facts(run),
         shortfalls=[_format_sentence(text) for text in _list_shortfalls(run)],
         tables=[table for table in _build_tables(run) if table.rows],
     )
@@ -105,6 +109,8 @@ def _list_shortfalls(run: FailoverRun) -> Iterator[str]:
     status = run.status
     if status.abort_reason:
         yield f"the drill was ended early, because {status.abort_reason}"
+    if delay := _find_engage_delay(run):
+        yield f"the controller engaged {times.format_duration(delay)} after it was asked to, which no objective counts"
     for objective in status.objectives:
         if objective.state is ObjectiveState.MISSED:
             yield f'the objective "{describe_objective(objective)}" was missed: {objective.message}'
@@ -114,13 +120,21 @@ def _list_shortfalls(run: FailoverRun) -> Iterator[str]:
         is_final = status.ended_at or status.failback_percent is not None
         if is_final and tier.action == "Raise" and tier.ready_replicas < tier.desired_replicas:
             yield f"tier {tier.tier} had {tier.ready_replicas} of {tier.desired_replicas} pods ready at the stop"
-    if blocked := {entry.service for entry in status.blocked}:
-        yield f"{pluralize(len(blocked), 'service was', 'services were')} blocked at some time"
+    # The list of blocked services may be cut short, and the count never is.
+    blocked_count = max(len({entry.service for entry in status.blocked}), status.blocked_count)
+    if blocked_count:
+        yield f"{pluralize(blocked_count, 'service was', 'services were')} blocked at some time"
     for event in status.events:
         if event.type is RunEventType.INTERRUPTED:
             yield f"the run was interrupted: {event.message}"
     if status.truncated:
         yield f"the record is cut short: it has only the first {MAX_ENTRIES} entries of each table"
+
+
+def _find_engage_delay(run: FailoverRun) -> timedelta | None:
+    requests = [event.time for event in run.status.events if event.type is RunEventType.START_REQUESTED]
+    delay = run.spec.started_at - min(requests, default=run.spec.started_at)
+    return delay if delay > _MAX_ENGAGE_DELAY else None
 
 
 def _build_tables(run: FailoverRun) -> Iterator[ReportTable]:

@@ -14,8 +14,8 @@ from servicescale.operations.reporting import escape_controls
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|~&$@#!]|:(?=[/a-z+-])|(?<=www)\.", re.IGNORECASE)
 
 
-def render_markdown(run: FailoverRun) -> str:
-    report = build_report(run)
+def render_markdown(run: FailoverRun, cluster: str | None = None) -> str:
+    report = build_report(run, cluster)
     lines = [f"# {_escape_markdown(report.title)}", "", f"**{report.verdict}.** {_escape_markdown(report.summary)}", ""]
     lines += [f"- **{label}:** {_escape_markdown(text)}" for label, text in report.facts.items()]
     lines += ["", "## What fell short", ""]
@@ -26,7 +26,7 @@ def render_markdown(run: FailoverRun) -> str:
     return "\n".join(lines) + "\n"
 
 
-def render_html(run: FailoverRun) -> str:
+def render_html(run: FailoverRun, cluster: str | None = None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -37,7 +37,7 @@ def render_html(run: FailoverRun) -> str:
     )
     environment.filters["text"] = escape_controls
     template = environment.get_template("report.html")
-    return template.render(run=run, report=build_report(run), chart=render_chart(run))
+    return template.render(run=run, report=build_report(run, cluster), chart=render_chart(run))
 
 
 def _format_row(cells: Iterable[str]) -> str:

@@ -5,8 +5,18 @@ from datetime import datetime
 
 from servicescale.api import times
 from servicescale.api.conditions import READY, STALLED
-from servicescale.api.failover import VIABLE, Failover, GateState, GateStatus, IncidentAction, ObjectiveState, Phase
+from servicescale.api.failover import (
+    VIABLE,
+    Failover,
+    GateState,
+    GateStatus,
+    HoldCause,
+    IncidentAction,
+    ObjectiveState,
+    Phase,
+)
 from servicescale.api.wording import pluralize
+from servicescale.failover.objectives import describe_objective
 from servicescale.failover.tiers import describe_promotion
 from servicescale.operations.failover.progress import describe_incident, is_observed
 from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
@@ -69,7 +79,9 @@ def _describe_state(failover: Failover, now: datetime) -> str:
         text += f", engaged {times.format_duration(now - status.activated_at)} ago"
     ready = status.find_condition(READY)
     if ready and ready.message:
-        text += f"; {ready.message}"
+        # The condition ends with the hold's message, and the notes say that in full.
+        hold_suffix = f"; {status.hold.message}" if status.hold else ""
+        text += f"; {ready.message.removesuffix(hold_suffix)}"
     return text
 
 
@@ -87,10 +99,13 @@ def _describe_people(failover: Failover, now: datetime) -> Iterator[str]:
     start = _find_start(failover)
     if start and failover.is_in_progress(now):
         yield f"Started {_describe_action(start, now)}"
+    hold = failover.status.hold
     if failover.incident.hold:
         yield f"Failback held {_describe_action(failover.incident.hold, now)}"
-    elif failover.status.hold:
-        yield f"Failback held: {failover.status.hold.message}"
+    elif hold and hold.cause is HoldCause.GATE:
+        yield "Failback held by a gate"
+    elif hold:
+        yield f"Failback held: {hold.message}"
 
 
 def _describe_action(action: IncidentAction, now: datetime) -> str:
@@ -108,14 +123,15 @@ def _describe_checks(failover: Failover, now: datetime) -> Iterator[str]:
     for gate in _list_unmet_gates(failover):
         yield f"Gate {gate.name}: {gate.state}. {gate.message}".strip()
     run = failover.status.run
-    if run is None or not failover.is_in_progress(now):
+    if run is None:
         return
+    missed = [objective for objective in run.objectives if objective.state is ObjectiveState.MISSED]
+    if run.ended_at and (missed or run.abort_reason):
+        yield f"Its last run ended {times.format_duration(now - run.ended_at)} ago, and fell short."
     if run.abort_reason:
         yield f"Ended early: {run.abort_reason}"
-    for objective in run.objectives:
-        if objective.state is ObjectiveState.MISSED:
-            tiers = ", ".join(map(str, objective.tiers))
-            yield f"Missed: tier {tiers} ready within {objective.ready_within}. {objective.message}".strip()
+    for objective in missed:
+        yield f"Missed: {describe_objective(objective)}; {objective.message}".removesuffix("; ")
 
 
 def _describe_blocked(failover: Failover) -> list[str]:

@@ -11,10 +11,8 @@ from servicescale.api.wording import join_names, pluralize
 from servicescale.intents.resolution import drop_expired, get_priority, select_overlays
 from servicescale.intents.schedules import find_schedule_name
 from servicescale.operations.explain import describe_intent
-from servicescale.operations.status.model import ClusterObjects, Section, StatusItem
-from servicescale.operations.status.sources import SCALES
-
-_CONTROLLER_PREFIXES = (FAILOVER_PREFIX, SURGE_PREFIX)
+from servicescale.operations.status.model import ClusterObjects, Listing, Section, StatusItem
+from servicescale.operations.status.sources import FAILOVERS, SCALES
 
 
 class _OverrideGroup(NamedTuple):
@@ -26,17 +24,22 @@ class _OverrideGroup(NamedTuple):
     expires_at: datetime | None
 
 
-def _is_written_by_controller(writer: str, intent: Intent) -> bool:
-    return writer == FEDERATION or writer.startswith(_CONTROLLER_PREFIXES) or bool(find_schedule_name(writer, intent))
+def _is_written_by_controller(writer: str, intent: Intent, failovers: Listing) -> bool:
+    if writer.startswith(FAILOVER_PREFIX):
+        # Nothing removes an intent that has outlived its Failover. If Failovers cannot be read, their section says so.
+        is_unknown = bool(failovers.error or failovers.unreadable)
+        return is_unknown or any(failover.intent_name == writer for failover in failovers.objects)
+    return writer == FEDERATION or writer.startswith(SURGE_PREFIX) or bool(find_schedule_name(writer, intent))
 
 
 def _find_items(objects: ClusterObjects, now: datetime) -> Iterator[StatusItem]:
     """An intent does not say whether a person wrote it, so this lists each that no controller of ours writes."""
     scales = sorted(objects.get(SCALES), key=lambda scale: scale.metadata.key)
+    failovers = objects.get_listing(FAILOVERS)
     scales_by_group = defaultdict[_OverrideGroup, list[ServiceScale]](list)
     for scale in scales:
         for writer, intent in drop_expired(select_overlays(scale.spec.intents), now).items():
-            if not _is_written_by_controller(writer, intent):
+            if not _is_written_by_controller(writer, intent, failovers):
                 group = _OverrideGroup(writer, get_priority(writer, intent), intent.reason, intent.expires_at)
                 scales_by_group[group].append(scale)
     for group in sorted(scales_by_group, key=lambda group: (-group.priority, group.writer)):

@@ -18,7 +18,7 @@ from servicescale.workloads.refs import WorkloadRef
 _NOT_SCHEDULED = "NotScheduled"
 _STARTING = "Starting"
 _STARTING_REASONS = (_NOT_SCHEDULED, _STARTING, "ContainerCreating", "PodInitializing")
-_MAX_START_TIME = timedelta(minutes=1)
+MAX_START_TIME = timedelta(minutes=1)
 
 
 class WaitCause(NamedTuple):
@@ -83,7 +83,7 @@ def _find_items(objects: ClusterObjects, now: datetime) -> Iterator[StatusItem]:
         yield _build_refusal_item(refused)
     groups = defaultdict[tuple[WorkloadRef, str], list[WaitingPod]](list)
     for pod in objects.get(PENDING_PODS):
-        if pod.cause.reason not in _STARTING_REASONS or now >= pod.created + _MAX_START_TIME:
+        if pod.cause.reason not in _STARTING_REASONS or now >= pod.created + MAX_START_TIME:
             groups[pod.workload, pod.cause.reason].append(pod)
     for pods in sorted(groups.values(), key=lambda pods: (-len(pods), pods[0].workload)):
         yield _build_waiting_item(pods, now)

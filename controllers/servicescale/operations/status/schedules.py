@@ -16,12 +16,13 @@ def _find_items(objects: ClusterObjects, _: datetime) -> Iterator[StatusItem]:
         name = schedule.metadata.name
         status = schedule.status
         ready = status.find_condition(READY)
-        if ready and (status.open or status.is_true(STALLED)):
+        needs_attention = ready is None or status.is_true(STALLED)
+        if status.open or needs_attention:
             yield StatusItem(
-                reason=ready.reason,
+                reason=ready.reason if ready else "NoStatus",
                 subject=f"ScaleSchedule {name}",
-                message=ready.message,
-                needs_attention=status.is_true(STALLED),
+                message=ready.message if ready else "no schedule controller has seen it, so no window opens",
+                needs_attention=needs_attention,
                 command=f"kubectl describe scaleschedule {name}",
                 fields={"name": name},
             )

@@ -85,20 +85,24 @@ async def _show_history(api: "Api", name: str, output: OutputFormat | None) -> N
 
 
 async def _show_report(api: "Api", name: str, number: int | None, output: ReportFormat | None) -> None:
+    from yarl import URL
+
     from servicescale.api.failover_run import RunVerdict
     from servicescale.operations.failover.report import build_report, describe_verdict, dump_report
     from servicescale.operations.failover.report_formats import render_html, render_markdown
     from servicescale.operations.failover.runs import read_run
 
     run = await read_run(api, name, number, terminal.REPORTER)
+    # A report is passed around, and the address may hold a password.
+    cluster = str(URL(api.credentials.server).with_user(None))
     if output is None:
-        _print_report(build_report(run))
+        _print_report(build_report(run, cluster))
     elif output in _DATA_FORMATS:
         clusters.emit(dump_report(run), _DATA_FORMATS[output])
     else:
         render = render_html if output is ReportFormat.HTML else render_markdown
         # The file says that it is UTF-8, whatever the terminal's encoding is.
-        sys.stdout.buffer.write(render(run).encode())
+        sys.stdout.buffer.write(render(run, cluster).encode())
     if run.status.verdict is RunVerdict.FAILED:
         raise UserError(f"run {run.spec.number} of Failover {name} failed: {describe_verdict(run)}")
 
