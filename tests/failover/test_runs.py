@@ -250,3 +250,18 @@ def test_a_tier_that_loses_its_last_service_goes_to_zero_in_the_chart():
         [RunSample(seconds=0, ready={"0": 4, "5": 4})], RunSample(seconds=9, ready={"0": 8})
     )
     assert samples[-1].ready == {"0": 8, "5": 0}
+
+
+def test_intents_that_a_sync_wipes_during_a_hold_are_put_back_where_they_stood(env, cluster):
+    start(cluster)
+    cluster.engage(hold={})
+    cluster.edit_failover(active=False)
+    request_step(cluster, 50)
+    env.wait_until(lambda: cluster.replicas == {"pay": 6, "batch": 2} and cluster.status["hold"])
+    for service in SERVICES:
+        cluster.set_intent(service, "failover-east", None)
+    env.advance(1)
+    assert_held(env, cluster, "Requested", pay=6, batch=2)
+    cluster.edit_failover(incident={"hold": None})
+    cluster.wait_phase("Standby")
+    assert (cluster.list_counts("pay"), list(cluster.get_intents("batch"))) == ([4, 8, 6, 4], ["deployment"])

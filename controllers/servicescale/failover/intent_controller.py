@@ -99,7 +99,8 @@ class IntentController(Controller[Key]):
             intent = policy.compute_effective_intent(failover, scale, full, memory.ordered_caps.get(key))
             return apply_floor_order(failover, scale, intent, memory.ordered_floors.get(key))
         if mode is IntentMode.FAILING_BACK and failover.status.failback:
-            return policy.compute_failback_intent(stored, failover.status.failback, policy.get_tier(scale))
+            intent = stored or memory.wiped_in_hold.get(key)
+            return policy.compute_failback_intent(intent, failover.status.failback, policy.get_tier(scale))
         return None if policy.is_stray(failover, scale, namespace_labels) else stored
 
     async def _write(self, scale: ServiceScale, edits: Edits, parent_trace: str | None) -> None:
@@ -120,7 +121,7 @@ class IntentController(Controller[Key]):
     def _enqueue_all(self, failover: Failover) -> None:
         mode = policy.compute_mode(failover, self.clock.now())
         for scale in self._caches.scales:
-            if _may_write(failover, mode, scale):
+            if self._may_write(failover, mode, scale):
                 self._enqueue_service(failover, scale)
 
     def _enqueue_service(self, failover: Failover, scale: ServiceScale) -> None:
@@ -145,7 +146,7 @@ class IntentController(Controller[Key]):
             return
         now = self.clock.now()
         for failover in self._caches.failovers:
-            if _may_write(failover, policy.compute_mode(failover, now), new):
+            if self._may_write(failover, policy.compute_mode(failover, now), new):
                 self._enqueue_service(failover, new)
 
     def _on_autoscaler(self, service: Key) -> None:
@@ -161,6 +162,7 @@ class IntentController(Controller[Key]):
                 for scale in self._scales_by_namespace.get(key.name):
                     self._enqueue_service(failover, scale)
 
-
-def _may_write(failover: Failover, mode: IntentMode, scale: ServiceScale) -> bool:
-    return mode is IntentMode.ENGAGED or failover.intent_name in scale.spec.intents
+    def _may_write(self, failover: Failover, mode: IntentMode, scale: ServiceScale) -> bool:
+        if mode is IntentMode.ENGAGED or failover.intent_name in scale.spec.intents:
+            return True
+        return scale.metadata.key in self._state.get(failover).wiped_in_hold

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, ParamSpec
 from servicescale.api.failover import FailbackProgress, Failover
 from servicescale.api.keys import Key
 from servicescale.api.meta import GenerationRef
-from servicescale.api.scale import ServiceScale
+from servicescale.api.scale import Intent, ServiceScale
 from servicescale.failover import policy
 from servicescale.failover.autoscaler_tracker import AutoscalerTracker
 from servicescale.failover.caches import FailoverCaches
@@ -61,6 +61,8 @@ class FailoverMemory:
 
     wiped_bases: dict[Key, int] = field(default_factory=dict)
     """The base of each service whose intent someone else removed in this activation."""
+    wiped_in_hold: dict[Key, Intent] = field(default_factory=dict)
+    """The intents that were removed while the failback was held, until they are back."""
     is_confirmed: bool = False
     """Whether this leader has read the Failover from the API server. A standby's cached copy may be old."""
     ordered_caps: dict[Key, int] = field(default_factory=dict)
@@ -103,6 +105,7 @@ class ActivationState:
     - why a write failed, until the write fails again.
     - the base of an intent that was wiped and not yet written again. `status.observedIntents` of the ServiceScale
       has it for a while longer; after that, the base is taken from the base intents anew.
+    - an intent that was wiped during a hold and not yet written again. Its service is then back at its normal count.
 
     A new term of leadership loses the same, except for the wiped bases, which standbys record too.
     """
@@ -235,6 +238,8 @@ class ActivationState:
         memory = self.get(new)
         if new.status.activations != old.status.activations:
             memory.wiped_bases.clear()
+        if new.status.phase is not old.status.phase and not new.status.failback:
+            memory.wiped_in_hold.clear()
         if new.metadata.stamp != old.metadata.stamp or new.status.failback:
             memory.ordered_caps.clear()
             memory.ordered_floors.clear()
@@ -243,12 +248,14 @@ class ActivationState:
             memory.forget_deadlines()
 
     def _on_scale(self, key: Key, old: ServiceScale | None, new: ServiceScale | None) -> None:
-        """Remember an intent that someone removes from an engaged Failover, so that it is put back as it was."""
+        """Remember an intent that someone removes from an engaged or held Failover, to put it back as it was."""
         if old is None:
             return
         for failover in self._caches.failovers:
             intent = old.spec.intents.get(failover.intent_name)
             is_wiped = new is None or failover.intent_name not in new.spec.intents
+            if not is_wiped:
+                self.get(failover).wiped_in_hold.pop(key, None)
             if intent is None or intent.base is None or not is_wiped:
                 continue
             if policy.compute_mode(failover, self._clock.now()) is IntentMode.ENGAGED:
@@ -256,3 +263,5 @@ class ActivationState:
                 memory.wiped_bases[key] = intent.base
                 if intent.max_replicas is not None and not policy.sheds_all(failover):
                     memory.ordered_caps.setdefault(key, intent.max_replicas)
+            elif failover.status.hold:
+                self.get(failover).wiped_in_hold[key] = intent
