@@ -307,11 +307,19 @@ spec:
                         rule: has(self.schedule) == has(self.duration)
                     maxItems: 50
                   minSavingPercent:
-                    description: A consolidation must save this share of the price of the nodes that it removes.
+                    description: A consolidation must save this share of the price of the nodes that it removes, and more
+                      if many pods move.
                     type: integer
                     default: 10
                     maximum: 100
                     minimum: 0
+                  scaleDownDelayAfterAdd:
+                    description: How long after the pool gained a node for pending pods its new, well-used nodes are left
+                      alone.
+                    type: string
+                    default: 1m
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,9}s)?$
                   utilizationThresholdPercent:
                     description: If set, a node is consolidated only while its CPU and memory requests are both under this
                       share.

@@ -1,4 +1,7 @@
-"""What every provider must do. Subclass `ProviderContract` with a fixture `cloud` that returns a `CloudFixture`."""
+"""What every provider must do. Subclass `ProviderContract` with a fixture `cloud` that returns a `CloudFixture`.
+
+A back end that can make a Node differ from its catalog entry also implements `SurprisingCloud`, for `SurpriseContract`.
+"""
 
 import asyncio
 import uuid
@@ -9,10 +12,12 @@ import pytest
 
 from e2e.harness.waiting import TIMEOUT, eventually
 from nodepack import Choice, Taint
+from nodepack.requirements import INSTANCE_TYPE
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClassStatus
 from servicescale.api.nodetemplate import UNREGISTERED
 from servicescale.catalog.published import decode_catalog, encode_catalog
+from servicescale.cluster.state.node import parse_quantities
 from servicescale.nodes.providers.interface import Launch, OutOfStockError
 
 
@@ -46,6 +51,26 @@ class CloudFixture(ABC):
     @abstractmethod
     def interrupt(self, instance, claim):
         """Have a notice sent for an instance."""
+
+
+class SurprisingCloud(CloudFixture):
+    """Each switch applies to the machines that are launched after it."""
+
+    @abstractmethod
+    def add_taint(self, taint):
+        """Make Nodes join with a taint that their launch did not ask for."""
+
+    @abstractmethod
+    def reserve_cpu(self, millicores):
+        """Make Nodes join with less allocatable CPU than the catalog says."""
+
+    @abstractmethod
+    def drop_label(self, key):
+        """Make Nodes join without a label."""
+
+    @abstractmethod
+    def read_node(self, instance):
+        """Return the Node with which an instance joins."""
 
 
 def resolve_class(cloud, provider):
@@ -179,3 +204,46 @@ class ProviderContract:
         for listener in (provider, cloud.provider()):
             notice = cloud.run(first_notice(listener, resolve_class(cloud, listener)))
             assert notice.provider_id == instance.provider_id and notice.message
+
+
+def describe_node(cloud, launch, instance):
+    """Return what a plan relies on: the Node's taints, its label keys, and the CPU that it lacks."""
+    node = cloud.read_node(instance)
+    planned_cpu = launch.instance_types[instance.instance_type].allocatable["cpu"]
+    return {
+        "taints": {Taint(raw["key"], raw.get("value", ""), raw["effect"]) for raw in node["spec"]["taints"]},
+        "labels": set(node["metadata"]["labels"]),
+        "lacking cpu": planned_cpu - parse_quantities(node["status"]["allocatable"])["cpu"],
+    }
+
+
+class SurpriseContract:
+    """The controllers compare each Node with its plan, so a provider must neither hide a difference nor fail on it."""
+
+    @pytest.mark.parametrize("surprise", ["extra taint", "less allocatable", "missing label"])
+    def test_a_surprise_shows_on_the_next_node_and_nowhere_else(self, cloud, surprise):
+        provider = cloud.provider()
+        earlier_launch = build_launch(cloud, provider)
+        earlier = expect_launched(cloud, provider, earlier_launch)
+        usual = describe_node(cloud, earlier_launch, earlier)
+        assert usual["taints"] == set(earlier_launch.taints) and usual["lacking cpu"] == 0
+        assert {INSTANCE_TYPE, *earlier_launch.labels} <= usual["labels"]
+
+        if surprise == "extra taint":
+            cloud.add_taint(Taint("surprise"))
+            difference = {"taints": usual["taints"] | {Taint("surprise")}}
+        elif surprise == "less allocatable":
+            cloud.reserve_cpu(500)
+            difference = {"lacking cpu": 500}
+        else:
+            cloud.drop_label(INSTANCE_TYPE)
+            difference = {"labels": usual["labels"] - {INSTANCE_TYPE}}
+        launch = build_launch(cloud, provider)
+        instance = expect_launched(cloud, provider, launch)
+
+        assert describe_node(cloud, launch, instance) == usual | difference
+        assert describe_node(cloud, earlier_launch, earlier) == usual
+        assert launch.instance_types == earlier_launch.instance_types
+        assert get_offering(instance) == get_offering(earlier)
+        expect_terminated(cloud, provider, launch, instance.provider_id)
+        eventually(lambda: list_tokens(cloud, provider, launch) == {earlier.provider_id: earlier_launch.token})

@@ -1,6 +1,7 @@
 """Which nodes can be removed, or replaced by cheaper nodes: N to 0, N to 1 and N to M.
 
 A prefilter ranks all candidates by rough estimates. Only the best few sets of nodes get a trial: an exact `relocate`.
+A move that passes is rehearsed as kube-scheduler would carry it out, since the scheduler packs less tightly.
 """
 
 from collections import Counter
@@ -9,14 +10,16 @@ from dataclasses import dataclass, replace
 
 from nodepack._scheduling.prefilter import ConsolidationPrefilter
 from nodepack.cluster import Cluster
-from nodepack.plan import NewNode
+from nodepack.plan import Choice, NewNode
 from nodepack.pods import Workload
-from nodepack.relocation import Relocation, relocate
-from nodepack.requirements import CAPACITY_TYPE, RESERVATION_ID, ZONE
+from nodepack.relocation import Relocation, rehearse_drain, relocate
+from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, RESERVATION_ID, ZONE
 
 # A move waits for its slowest replacement and its slowest drain, and is undone as a whole.
 _MAX_REPLACED_NODES = 16
 _MAX_REMOVED_NODES = 100
+# Each of a move's `next_nodes` costs its caller two writes.
+_MAX_NEXT_NODES = 100
 # The share of the cost that a thorough packing can save over a quick packing.
 _MAX_THOROUGH_GAIN = 0.05
 # Karpenter's `MinInstanceTypesForSpotToSpotConsolidation`. With fewer choices, spot nodes would converge on the
@@ -24,6 +27,10 @@ _MAX_THOROUGH_GAIN = 0.05
 _MIN_SPOT_TYPES = 15
 # Per hour. Anything less is rounding error.
 _MIN_COST = 1e-9
+# How often replacements are packed again with room for the pods that a rehearsal left pending.
+_MAX_PADDINGS = 2
+# The name of the pods that stand for that room. No workload can have this name.
+_PADDING = "(padding)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +54,8 @@ class Move:
     new_nodes: tuple[NewNode, ...]
     """With only the choices that keep the minimum saving, whichever of them are launched."""
     saving: float
+    next_nodes: frozenset[str] = frozenset()
+    """The nodes that later moves are likely to take. A pod that lands on one would be evicted again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,21 +114,40 @@ class _MoveSearch:
 
     def find_removal(self, unexamined: Sequence[Candidate]) -> Move | None:
         """Find nodes whose pods all fit on the other nodes, by price per disruption cost."""
-        # A reservation is paid for whether or not it is used, so emptying one of its nodes saves nothing.
-        unreserved = [node for node in unexamined if RESERVATION_ID not in self._labels[node.name]]
-        worthwhile = [node for node in unreserved if node.price >= node.least_saving]
-        ranked = sorted(worthwhile, key=lambda node: (-node.price / node.harm, node.harm, node.name))
-        removable = self._prefilter.find_removable(ranked, self._allowed)
+        removable = self._prefilter.find_removable(self._rank_for_removal(unexamined), self._allowed)
         nodes = [self._candidates[name] for name in removable[:_MAX_REMOVED_NODES]]
         trials_for_replacement = self._trials_left // 2
         while nodes and self._trials_left > trials_for_replacement:
             stranded = self._run_trial(nodes, launch=False).stranded
             if not stranded:
-                return Move(tuple(node.name for node in nodes), (), sum(node.price for node in nodes))
+                names = tuple(node.name for node in nodes)
+                for next_nodes in dict.fromkeys((self._find_next_removals(nodes), frozenset[str]())):
+                    if not self._rehearse(nodes, (), next_nodes):
+                        return Move(names, (), sum(node.price for node in nodes), next_nodes)
+                nodes = nodes[: len(nodes) // 2]
+                continue
             # One node whose pods cannot move must not block the removal of the others.
             movable = [node for node in nodes if node.name not in stranded]
             nodes = movable or nodes[: len(nodes) // 2]
         return None
+
+    def _rank_for_removal(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        # A reservation is paid for whether or not it is used, so emptying one of its nodes saves nothing.
+        unreserved = [node for node in candidates if RESERVATION_ID not in self._labels[node.name]]
+        worthwhile = [node for node in unreserved if node.price >= node.least_saving]
+        return sorted(worthwhile, key=lambda node: (-node.price / node.harm, node.harm, node.name))
+
+    def _find_next_removals(self, nodes: Sequence[Candidate]) -> frozenset[str]:
+        """Return the nodes that could be removed together with these, if no budget applied."""
+        names = {node.name for node in nodes}
+        others = [node for node in self._candidates.values() if node.name not in names]
+        ranked = [*nodes, *self._rank_for_removal(others)[:_MAX_NEXT_NODES]]
+        return frozenset(self._prefilter.find_removable(ranked, dict.fromkeys(self._allowed, len(ranked)))) - names
+
+    def _rehearse(
+        self, nodes: Sequence[Candidate], new_nodes: Sequence[NewNode], avoided: Collection[str]
+    ) -> list[Workload]:
+        return rehearse_drain(self._cluster, {node.name: node.pods for node in nodes}, new_nodes, avoided)
 
     def find_replacement(self, unexamined: Sequence[Candidate]) -> Move | None:
         """Find nodes that cheaper nodes can replace, starting from the most waste per disruption cost."""
@@ -136,7 +164,7 @@ class _MoveSearch:
                 break
             refusal = ""
             for nodes in self._propose_node_sets(seed, wasteful, ranked):
-                outcome = self._try_replacement(nodes)
+                outcome = self._try_replacement(nodes, wasteful)
                 if isinstance(outcome, Move):
                     return outcome
                 refusal = outcome
@@ -158,7 +186,7 @@ class _MoveSearch:
                 yield nodes
         yield [seed]
 
-    def _try_replacement(self, nodes: Sequence[Candidate]) -> Move | str:
+    def _try_replacement(self, nodes: Sequence[Candidate], wasteful: Sequence[Candidate]) -> Move | str:
         """Return a move for the seed, which comes first, and any of the other nodes. Failing that, return why not."""
         seed = nodes[0]
         relocation = self._run_trial(nodes, launch=True)
@@ -167,7 +195,7 @@ class _MoveSearch:
             if not movable:
                 return relocation.stranded[seed.name]
             # A stranded seed gets its reason when it is tried alone.
-            return self._try_replacement(movable) if movable[0] is seed else ""
+            return self._try_replacement(movable, wasteful) if movable[0] is seed else ""
 
         price = sum(node.price for node in nodes)
         min_saving = max(sum(node.least_saving for node in nodes), _MIN_COST)
@@ -176,15 +204,71 @@ class _MoveSearch:
             thorough = self._run_trial(nodes, launch=True, thorough=True)
             if not thorough.stranded and thorough.cost_per_hour < relocation.cost_per_hour:
                 relocation = thorough
+        if price - relocation.cost_per_hour < min_saving:
+            return _explain_small_saving(price, relocation, min_saving)
+
+        names = tuple(node.name for node in nodes)
+        next_nodes = frozenset(node.name for node in wasteful[:_MAX_NEXT_NODES]).difference(names)
+        padded = self._pad_for_scheduler(nodes, relocation, next_nodes)
+        if isinstance(padded, str):
+            return padded
+        relocation = padded
         saving = price - relocation.cost_per_hour
         if saving < min_saving:
             return _explain_small_saving(price, relocation, min_saving)
 
+        # A node that would be launched again is better kept, with its pods.
+        if twin := self._find_twin(nodes, relocation.new_nodes):
+            others = [node for node in nodes if node is not twin]
+            return self._try_replacement(others, wasteful) if others else "its replacement would be identical to it"
+
         new_nodes = _drop_expensive_choices(relocation.new_nodes, saving - min_saving)
+        if len(nodes) == 1:
+            new_nodes = tuple(self._drop_same_choices(new, seed) for new in new_nodes)
         is_single_spot_node = len(nodes) == 1 and self._labels[seed.name].get(CAPACITY_TYPE) == "spot"
         if is_single_spot_node and (refusal := _check_spot_choices(new_nodes)):
             return refusal
-        return Move(tuple(node.name for node in nodes), new_nodes, saving)
+        return Move(names, new_nodes, saving, next_nodes)
+
+    def _is_same(self, node: Candidate, choice: Choice) -> bool:
+        """Whether a launch gives the machine that the node is, in any pool. Another zone counts only if cheaper."""
+        labels = self._labels[node.name]
+        if (labels.get(INSTANCE_TYPE), labels.get(CAPACITY_TYPE)) != (choice.instance_type, choice.capacity_type):
+            return False
+        return labels.get(ZONE) == choice.zone or choice.price >= node.price
+
+    def _find_twin(self, nodes: Sequence[Candidate], new_nodes: Sequence[NewNode]) -> Candidate | None:
+        """Return the node that is dearest to disrupt among those that a replacement is the same as."""
+        twins = [node for node in nodes if any(self._is_same(node, new.choices[0]) for new in new_nodes)]
+        return max(twins, key=lambda node: node.harm, default=None)
+
+    def _drop_same_choices(self, new: NewNode, node: Candidate) -> NewNode:
+        return replace(new, choices=tuple(choice for choice in new.choices if not self._is_same(node, choice)))
+
+    def _pad_for_scheduler(
+        self, nodes: Sequence[Candidate], relocation: Relocation, avoided: Collection[str]
+    ) -> Relocation | str:
+        """Enlarge the replacements until a rehearsal leaves no pod pending. Failing that, return why not."""
+        moving = {node.name: node.pods for node in nodes}
+        padding: list[Workload] = []
+        pending = self._rehearse(nodes, relocation.new_nodes, avoided)
+        for _ in range(_MAX_PADDINGS):
+            if not pending:
+                break
+            padding += [Workload(_PADDING, workload.pod, workload.count, _PADDING) for workload in pending]
+            self._trials_left -= 1
+            relocation = relocate(self._cluster, {**moving, _PADDING: padding}, launch=True)
+            pending = self._rehearse(nodes, relocation.new_nodes, avoided)
+        if pending:
+            name = pending[0].name.partition("#")[0]
+            return f"its pods fit only if tightly packed, and the scheduler would leave a pod of {name} pending"
+        return replace(relocation, new_nodes=tuple(map(_drop_padding, relocation.new_nodes)))
+
+
+def _drop_padding(node: NewNode) -> NewNode:
+    pods = {name: count for name, count in node.pods.items() if name != _PADDING}
+    pods_by_key = {key: count for key, count in node.pods_by_key.items() if key != _PADDING}
+    return replace(node, pods=pods, pods_by_key=pods_by_key)
 
 
 def _take_within_budgets(ranked: Iterable[Candidate], allowed: Mapping[str, int], max_nodes: int) -> list[Candidate]:

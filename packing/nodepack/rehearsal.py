@@ -1,7 +1,7 @@
 """Simulates what a scheduler does with pending pods while other pods leave. It launches nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, repeat
@@ -18,6 +18,9 @@ from nodepack._scheduling.topology import TopologyCounter
 from nodepack.cluster import Cluster
 from nodepack.pods import Pod, Workload
 from nodepack.quantity import CPU, MEMORY
+
+# kube-scheduler gives an untolerated PreferNoSchedule taint three times the weight of LeastAllocated, which is 2 here.
+_SOFT_TAINT_PENALTY = 6
 
 
 class PodSlot(NamedTuple):
@@ -58,6 +61,8 @@ class _SpreadScheduler(GroupScheduler):
         is_scored = np.array([name in (CPU, MEMORY) for name in state.axes.names])
         self._score_weights = np.where(is_scored, 1 / np.maximum(allocatable, 1), 0)
         """(nodes, resources)."""
+        self.penalties = np.zeros(len(allocatable))
+        """What is taken off each node's score."""
 
     def _apply_assignments(self, rules: GroupRules, cells: list[CellAssignment], room: Floats) -> None:
         placement: PodsByNode = {}
@@ -75,7 +80,7 @@ class _SpreadScheduler(GroupScheduler):
 
     def _pick_least_allocated(self, group: EquivalenceGroup, nodes: Ints, room: Ints, count: int) -> Ints:
         """Return a node for each of `count` pods, as if each pod in turn took the node with the best score."""
-        node_scores = (self.state.free[nodes] * self._score_weights[nodes]).sum(axis=1)
+        node_scores = (self.state.free[nodes] * self._score_weights[nodes]).sum(axis=1) - self.penalties[nodes]
         best = np.argsort(-node_scores, kind="stable")[:count]
         nodes = nodes[best]
         room = np.minimum(room[best], count)
@@ -153,6 +158,14 @@ class SchedulerSimulation:
             groups = [group for group in groups if group.pending and depends_on_other_pods(group)]
         self._nodes_with_new_pods.update(*self._state.placements.values())
         return total
+
+    def schedule_in_order(self, rank: Callable[[Pod], tuple[int, ...]], avoided: Collection[str] = ()) -> int:
+        """Like `schedule`, lowest rank first. With seed 0, the `avoided` nodes count as tainted PreferNoSchedule."""
+        self._groups.sort(key=lambda group: rank(group.pod))
+        if isinstance(self._scheduler, _SpreadScheduler):
+            is_avoided = np.array([node.name in avoided for node in self._cluster.nodes], dtype=np.bool_)
+            self._scheduler.penalties = _SOFT_TAINT_PENALTY * is_avoided.astype(np.float64)
+        return self.schedule()
 
     def _may_fit(self, group: EquivalenceGroup) -> bool:
         """A quick test by resources alone. A pod with volumes always passes, as they may be attached already."""

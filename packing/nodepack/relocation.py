@@ -1,13 +1,15 @@
 """What-ifs about pods that have to move, and about room that is reserved for them."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nodepack.cluster import Cluster, Node
 from nodepack.plan import NewNode
-from nodepack.pods import Taint, Workload
-from nodepack.quantity import PODS
+from nodepack.pods import Pod, Taint, Workload
+from nodepack.quantity import CPU, MEMORY, PODS
+from nodepack.rehearsal import SchedulerSimulation
+from nodepack.requirements import HOSTNAME
 from nodepack.solver import pack
 
 _DISRUPTED_TAINT = Taint("servicescale.io/disrupted")
@@ -78,6 +80,28 @@ def relocate(
         name = pods.workload.partition("#")[0]
         stranded.setdefault(source, f"a pod of {name} has nowhere to go: {pods.reason}")
     return Relocation(tuple(new_nodes), existing, stranded, unplaced)
+
+
+def rehearse_drain(
+    cluster: Cluster, moving: Mapping[str, Sequence[Workload]], new_nodes: Sequence[NewNode], avoided: Collection[str]
+) -> list[Workload]:
+    """Return the pods that kube-scheduler, which does not know the plan, would leave pending.
+
+    Pods are evicted largest first, and each takes the emptiest node. The `avoided` nodes are its last resort.
+    """
+    taints = {pool.name: pool.taints for pool in cluster.pools}
+    nodes = list(empty_nodes(cluster, moving).nodes)
+    for index, new in enumerate(new_nodes):
+        name = f"(new {index})"
+        nodes.append(Node(name, new.allocatable, {**new.labels, HOSTNAME: name}, taints[new.pool]))
+    pods = [workload for workloads in moving.values() for workload in workloads]
+    simulation = SchedulerSimulation(pods, replace(cluster, nodes=nodes), seed=0)
+    simulation.schedule_in_order(_rank_for_eviction, avoided)
+    return simulation.list_pending()
+
+
+def _rank_for_eviction(pod: Pod) -> tuple[int, int]:
+    return -pod.requests.get(CPU, 0), -pod.requests.get(MEMORY, 0)
 
 
 def reserve(cluster: Cluster, moving: Mapping[str, Sequence[Workload]]) -> tuple[Cluster, Relocation]:

@@ -1,6 +1,8 @@
 import pytest
 
-from nodepack import Candidate, Cluster, Taint, consolidate, top_up
+from nodepack import Candidate, Cluster, Taint, consolidate, relocate, top_up
+from nodepack.relocation import rehearse_drain
+from nodepack.requirements import INSTANCE_TYPE
 from tests.nodepack.builders import CAPACITY, HOST, TYPES, app, machine, node, one_of, pool, term
 
 
@@ -84,3 +86,43 @@ def test_pods_that_cannot_move_keep_only_their_own_nodes():
 def test_a_refusal_names_the_pod_that_has_nowhere_to_go():
     pinned = app("shop/pinned#1234", node_selector=one_of(HOST, "a"))
     assert decide([holding("a", 16, pinned)]).refusals["a"].startswith("a pod of shop/pinned has nowhere to go")
+
+
+def decide_across_pools(nodes, types):
+    """The nodes cost 1 in their own pool, which launches nothing. Another pool has far lower prices."""
+    candidates = [Candidate(old.name, "dear", 1, old.pods) for old in nodes]
+    return consolidate(Cluster(nodes, [pool("cheap", types)]), candidates, {"dear": 10})
+
+
+def test_a_node_is_never_swapped_for_an_identical_one_of_another_pool():
+    types = [machine("same", 4, 16, 0.2, zones="a"), machine("tiny", 1, 4, 0.1, zones="a")]
+    labels = {INSTANCE_TYPE: "same", CAPACITY: "on-demand"}
+    full = holding("full", 4, app("big", cpus=4), labels=labels)
+    assert decide_across_pools([full], types).refusals == {"full": "its replacement would be identical to it"}
+
+    # Nor as part of a larger move, nor as a fallback.
+    decision = decide_across_pools([full, holding("idle", 4, app("web"), labels=labels)], types)
+    assert summarize(decision) == (["idle"], ["tiny"])
+    assert {choice.instance_type for choice in decision.move.new_nodes[0].choices} == {"tiny"}
+
+
+def test_a_move_names_the_nodes_that_go_next():
+    nodes = [holding(f"n{index}", 4, app("web")) for index in range(4)]
+    move = decide(nodes, allowed=1).move
+    assert (move.nodes, move.next_nodes) == (("n0",), {"n1", "n2"})
+
+
+def test_no_move_rests_on_a_packing_that_the_scheduler_would_not_find():
+    # The pod of 3 fits in the gap of 3, and the pods of 2 in the gap of 4. The scheduler gives it the gap of 4.
+    old = holding("old", 8, app("three", cpus=3), app("two", 2, cpus=2))
+    others = [holding("a", 8, app("web", 4)), holding("b", 8, app("web", 5))]
+    candidate = Candidate("old", "default", 0.32, old.pods)
+    assert not relocate(Cluster([old, *others]), {"old": old.pods}, launch=False).stranded
+
+    decision = consolidate(Cluster([old, *others]), [candidate], {"default": 1})
+    assert "the scheduler would leave a pod of two pending" in decision.refusals["old"]
+
+    move = consolidate(Cluster([old, *others], [pool()]), [candidate], {"default": 1}).move
+    assert move.new_nodes and move.saving == pytest.approx(0.32 - sum(new.price for new in move.new_nodes))
+    assert not rehearse_drain(Cluster([old, *others], [pool()]), {"old": old.pods}, move.new_nodes, ())
+    assert {name for new in move.new_nodes for name in new.pods} <= {"three", "two"}

@@ -78,7 +78,9 @@ class Disruption(Model):
     ] = field(default_factory=lambda: (PoolDisruptionBudget(),))
     """The strictest of those that apply is the limit."""
     min_saving_percent: Annotated[int, Field(ge=0, le=100)] = 10
-    """A consolidation must save this share of the price of the nodes that it removes."""
+    """A consolidation must save this share of the price of the nodes that it removes, and more if many pods move."""
+    scale_down_delay_after_add: Span = "1m"
+    """How long after the pool gained a node for pending pods its new, well-used nodes are left alone."""
     utilization_threshold_percent: Annotated[int, Field(ge=1, le=100)] | None = None
     """If set, a node is consolidated only while its CPU and memory requests are both under this share."""
     drain_timeout: Span = "10m"

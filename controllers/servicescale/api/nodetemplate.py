@@ -15,6 +15,8 @@ UNREGISTERED = f"{GROUP}/unregistered"
 DISRUPTED = f"{GROUP}/disrupted"
 # A PreferNoSchedule taint on the surplus nodes of a batch pool.
 DRAINING = f"{GROUP}/draining"
+# A PreferNoSchedule taint on the nodes that consolidation is likely to remove next, while it drains others.
+DELETION_CANDIDATE = f"{GROUP}/deletion-candidate"
 # An annotation on a new node, which says that we cordoned it and will uncordon it once it is ready for its pods.
 OPENING = f"{GROUP}/opening"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"

@@ -8,12 +8,14 @@ from e2e.harness import provider_contract as contract
 from e2e.harness.nodes import CATALOG
 from servicescale.api.nodeclass import NodeClass
 from servicescale.catalog.file import read_catalog
+from servicescale.nodes.providers.sandbox.machines import SandboxMachine, build_machine_key
 from servicescale.nodes.providers.sandbox.provider import SandboxProvider
+from servicescale.runtime.resources import CONFIG_MAPS
 
 pytestmark = pytest.mark.kubelet
 
 
-class SandboxCloud(contract.CloudFixture):
+class SandboxCloud(contract.SurprisingCloud):
     def __init__(self, cluster):
         self._cluster = cluster
         self._name = f"contract-{secrets.token_hex(3)}"
@@ -56,8 +58,21 @@ class SandboxCloud(contract.CloudFixture):
     def interrupt(self, instance, claim):
         self._settings["interruptions"] = {claim.name: "ScheduledChange"}
 
+    def add_taint(self, taint):
+        self._settings["extraTaints"] = [{"key": taint.key, "effect": taint.effect}]
 
-class TestSandboxProvider(contract.ProviderContract):
+    def reserve_cpu(self, millicores):
+        self._settings["reservedResources"] = {"cpu": f"{millicores}m"}
+
+    def drop_label(self, key):
+        self._settings["missingLabels"] = [key]
+
+    def read_node(self, instance):
+        config_map = self._cluster.get(CONFIG_MAPS, build_machine_key(instance.token))
+        return SandboxMachine.from_config_map(config_map).build_initial_node()
+
+
+class TestSandboxProvider(contract.ProviderContract, contract.SurpriseContract):
     @pytest.fixture
     def cloud(self, cluster):
         cloud = SandboxCloud(cluster)

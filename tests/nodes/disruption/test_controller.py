@@ -1,5 +1,6 @@
 """The disruption loop on virtual time: timers, budgets and the churn guard."""
 
+from servicescale.api.nodetemplate import DELETION_CANDIDATE
 from servicescale.nodes.shared.drift import HASH, HASH_VERSION
 from servicescale.runtime.resources import NODE_CLAIMS, NODE_POOLS, NODES
 from tests.nodes.disruption.cluster import is_tainted
@@ -76,3 +77,22 @@ def test_consolidation_that_saves_nothing_stops_until_the_load_changes(cluster):
     cluster.deploy("other", cpu="500m")
     cluster.wait_gone(node)
     assert cluster.list_types() == ["small"]
+
+
+def test_no_pod_is_evicted_onto_a_node_that_goes_next(cluster):
+    cluster.set_pool("medium")
+    old = cluster.deploy("filler", 4, "3")
+    assert cluster.deploy("web", 4, "1") == old
+    cluster.deploy("filler", 0)
+    cluster.set_pool("medium", consolidateAfter="0s", budgets=[{"nodes": "1"}])
+    cluster.env.wait_until(lambda: len(cluster.list_claims()) == 1, 120)
+    assert len(cluster.list_evictions()) == 3
+    assert cluster.wait_ready("web", 4) == cluster.list_claims()
+
+
+def test_a_deletion_candidate_taint_that_no_command_needs_is_removed(cluster):
+    [node] = cluster.deploy("web")
+    foreign = {"key": "foreign", "effect": "PreferNoSchedule"}
+    taints = [{"key": DELETION_CANDIDATE, "effect": "PreferNoSchedule"}, foreign]
+    cluster.server.edit(NODES, node, {"spec": {"taints": taints}})
+    cluster.env.wait_until(lambda: cluster.server.get(NODES, node)["spec"]["taints"] == [foreign], 5)

@@ -231,3 +231,34 @@ def test_consolidation_does_not_fill_spare_capacity(replicas, verdicts):
         scene.node(name, "c4")
         scene.pod("web", name)
     assert set(scene.verdicts().values()) == verdicts
+
+
+@pytest.mark.parametrize(("pods", "verdict"), [(1, "Underutilized"), (30, "NoCheaperPlace")])
+def test_the_same_saving_is_not_worth_many_evictions(pods, verdict):
+    scene = FakeCluster([machine("dear", 4, 16, 1.0), machine("cheap", 4, 16, 0.75)])
+    for index in range(5):
+        scene.node(f"full{index}", "cheap")
+        scene.pod("big", f"full{index}", "4")
+    scene.node("old", "dear")
+    for _ in range(pods):
+        scene.pod("web", "old", f"{3000 // pods}m")
+    assert scene.verdicts()["old"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("cpu", "age", "newest", "verdict"),
+    [
+        ("8", 5, {"age": MINUTE / 2}, "PoolGrowing"),
+        ("8", 5, {"initialized": False}, "PoolGrowing"),
+        ("8", 5, {"age": MINUTE}, "Underutilized"),
+        ("8", 5, {"age": MINUTE / 2, "purpose": "Replacement"}, "Underutilized"),
+        ("7", 5, {"age": MINUTE / 2}, "Underutilized"),
+        ("8", 31, {"age": MINUTE / 2}, "Underutilized"),
+    ],
+)
+def test_new_well_used_nodes_are_left_alone_while_their_pool_grows(cpu, age, newest, verdict):
+    scene = FakeCluster(TYPES)
+    scene.node("big", "c16", age=age * MINUTE)
+    scene.pod("web", "big", cpu)
+    scene.node("newest", "c2", annotations={DO_NOT_DISRUPT: "true"}, **newest)
+    assert scene.verdicts()["big"] == verdict

@@ -87,17 +87,22 @@ class SimulatedWorkloads:
         return self._server.put(PODS, {"metadata": metadata, "spec": {"containers": containers} | deployment.spec})
 
     def _schedule(self, pod, deployment):
-        """Bind the pod to the node with the most free CPU."""
+        """Bind the pod to the node with the most free CPU, among those with no PreferNoSchedule taint if it can."""
         free_cpu = {}
+        avoided = set()
         for node in self._server.list(NODES):
-            is_closed = node["spec"].get("unschedulable") or node["spec"].get("taints")
+            effects = {taint["effect"] for taint in node["spec"].get("taints") or ()}
+            is_closed = node["spec"].get("unschedulable") or effects - {"PreferNoSchedule"}
             if is_ready(node) and not is_closed:
                 name = node["metadata"]["name"]
                 used = sum(map(get_cpu, self._server.list(PODS, fields=f"spec.nodeName={name}")))
                 free_cpu[name] = parse_quantity("cpu", node["status"]["allocatable"]["cpu"]) - used
+                if effects:
+                    avoided.add(name)
         key = f"{NAMESPACE}/{pod['metadata']['name']}"
-        best = max(free_cpu, key=free_cpu.get, default=None)
-        if best is None or free_cpu[best] < get_cpu(pod):
+        fitting = [name for name, cpu in free_cpu.items() if cpu >= get_cpu(pod)]
+        best = max(fitting, key=lambda name: (name not in avoided, free_cpu[name]), default=None)
+        if best is None:
             unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
             self._server.edit(PODS, key, {"status": {"conditions": [unschedulable]}})
             return

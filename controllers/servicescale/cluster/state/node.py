@@ -12,7 +12,15 @@ from nodepack.requirements import HOSTNAME
 from servicescale.api.keys import Json, Key
 from servicescale.api.model import GROUP
 from servicescale.api.nodeclaim import NodeClaim
-from servicescale.api.nodetemplate import DISRUPTED, DO_NOT_DISRUPT, DRAINING, OPENING, NodeTaint, Quantities
+from servicescale.api.nodetemplate import (
+    DELETION_CANDIDATE,
+    DISRUPTED,
+    DO_NOT_DISRUPT,
+    DRAINING,
+    OPENING,
+    NodeTaint,
+    Quantities,
+)
 from servicescale.api.times import format_time, parse_time
 from servicescale.cluster.convert.aliases import add_stable_labels
 from servicescale.cluster.convert.nodes import close_leaving_node
@@ -20,6 +28,7 @@ from servicescale.cluster.state.pod import parse_optional_time
 from servicescale.cluster.well_known import CLUSTER_AUTOSCALER_PREFIX, CORDON
 
 SOFT_DRAIN = Taint(DRAINING, "", "PreferNoSchedule")
+_OWN_SOFT_TAINTS = (SOFT_DRAIN, Taint(DELETION_CANDIDATE, "", "PreferNoSchedule"))
 _KEPT_ANNOTATION_PREFIXES = (f"{GROUP}/", DO_NOT_DISRUPT, CLUSTER_AUTOSCALER_PREFIX)
 
 
@@ -145,8 +154,8 @@ def build_nodepack_node(
         result = _build_in_flight_node(node, claim, pods, attach_limits)
     else:
         assert node
-        # Keeping a pod off a softly draining node is not worth launching a node, so planners do not see that taint.
-        taints = tuple(taint for taint in node.taints if taint != SOFT_DRAIN)
+        # Keeping a pod off a node that we steer pods away from is not worth a launch, so planners see no such taint.
+        taints = tuple(taint for taint in node.taints if taint not in _OWN_SOFT_TAINTS)
         result = Node(node.name, {**node.allocatable, **attach_limits}, dict(node.labels), taints, tuple(pods))
     return close_leaving_node(result) if is_leaving(node, claim) else result
 

@@ -6,11 +6,12 @@ candidates to remove, and the replacements to launch first. `controllers` builds
 Choosing a command:
 
 1. `state` holds the informer caches, and `activity` the time of each node's last pod event.
-2. `candidates` turns the caches into a frozen snapshot: each node's methods or blockers (`protections`, `backoffs`),
-   each pool's allowance (`budgets`), and the capacity that pods in transit will take (`pending_moves`).
+2. `candidates` turns the caches into a frozen snapshot: each node's methods or blockers (`protections`, `backoffs`,
+   `growth`), each pool's allowance (`budgets`), and the capacity that pods in transit will take (`pending_moves`).
 3. `methods` computes the next command from the snapshot. `churn_guard` stops consolidation that saves nothing.
 4. `controller` runs that loop and hands the command to the orchestrator. `reporting` decides which NodeClaims must be
-   told why their node is kept. `explanation` repeats steps 2 and 3 for `servicescale explain node/NAME`.
+   told why their node is kept, and `deletion_candidates` steers pods away from the nodes that will go next.
+   `explanation` repeats steps 2 and 3 for `servicescale explain node/NAME`.
 
 Executing a command:
 

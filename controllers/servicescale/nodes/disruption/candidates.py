@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from nodepack import Candidate, Node, Pool
 from nodepack.quantity import CPU, MEMORY
 from servicescale.api.nodeclaim import NodeClaim
-from servicescale.api.nodepool import NodePool
+from servicescale.api.nodepool import Disruption, NodePool
 from servicescale.api.nodetemplate import NEVER
 from servicescale.api.times import format_time, parse_duration
 from servicescale.api.wording import pluralize
@@ -19,6 +19,7 @@ from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.eviction.blocker import Blocker
 from servicescale.nodes.disruption.backoffs import NodeBackoffs, describe_backoff
 from servicescale.nodes.disruption.budgets import PoolBudget, compute_pool_budget
+from servicescale.nodes.disruption.growth import find_last_growth, is_held_while_growing
 from servicescale.nodes.disruption.pending_moves import PendingMoves, compute_pending_moves
 from servicescale.nodes.disruption.protections import find_node_protection
 from servicescale.nodes.disruption.reasons import KeepReason, Method
@@ -31,6 +32,11 @@ from servicescale.workloads.refs import WorkloadRef
 _MAX_DELETION_COST_LENGTH = 12
 # The default of Cluster Autoscaler's --scale-down-unready-time.
 _MIN_UNREADY_TIME = timedelta(minutes=20)
+# Each pod of a node beyond the first few raises the minimum saving by this share of the pool's price per pod, at the
+# default `minSavingPercent` or above. hack/bench_disruption.py measures what that gives up and what it spares.
+_SAVING_PER_POD = 0.15
+_FREE_PODS = 5
+_DEFAULT_SAVING_PERCENT = Disruption().min_saving_percent
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +137,10 @@ class _CandidateBuilder:
         # Replicas with the same pool, template, readiness and phase are checked once, if they block nothing.
         self._unblocked_pod_kinds: set[object] = set()
         self._price_per_disruption_cost: dict[str, float] = {}
+        self._last_growth = {
+            pool.metadata.name: find_last_growth(self._cluster.list_claims(pool.metadata.name), now)
+            for pool in self._cluster.pools
+        }
 
     def build(self, claim: NodeClaim, node: StateNode) -> NodeCandidate:
         pool = self._state.find_pool(claim)
@@ -180,11 +190,15 @@ class _CandidateBuilder:
     def _compute_min_saving(self, pool: NodePool, price: float, disruption_cost: float) -> float:
         """Return the hourly saving that justifies disrupting one node."""
         settings = pool.spec.disruption
-        min_saving = price * settings.min_saving_percent / 100
+        pool_rate = self._compute_price_per_disruption_cost(pool.metadata.name)
+        # The disruption cost counts 1 for the node itself.
+        charged_pods = max(0, disruption_cost - 1 - _FREE_PODS)
+        default_saving = price * _DEFAULT_SAVING_PERCENT / 100 + _SAVING_PER_POD * pool_rate * charged_pods
+        share_of_default = min(1, settings.min_saving_percent / _DEFAULT_SAVING_PERCENT)
+        min_saving = max(price * settings.min_saving_percent / 100, default_saving * share_of_default)
         if settings.consolidation_policy != "Balanced":
             return min_saving
         # The share of the pool's price that is saved must be at least half the share of its disruption cost.
-        pool_rate = self._compute_price_per_disruption_cost(pool.metadata.name)
         return max(min_saving, pool_rate * disruption_cost / 2)
 
     def _compute_price_per_disruption_cost(self, pool_name: str) -> float:
@@ -245,7 +259,19 @@ class _CandidateBuilder:
         if eligible_at > self._now:
             message = f"its pods changed recently, so it is not eligible before {format_time(eligible_at, 'seconds')}"
             return Blocker(KeepReason.SETTLING, message)
-        return None
+        return self._find_growth_blocker(pool, claim, node) if movable_pods else None
+
+    def _find_growth_blocker(self, pool: NodePool, claim: NodeClaim, node: StateNode) -> Blocker | None:
+        last_growth = self._last_growth[pool.metadata.name]
+        if last_growth is None:
+            return None
+        eligible_at = last_growth + parse_duration(pool.spec.disruption.scale_down_delay_after_add)
+        if eligible_at <= self._now or not is_held_while_growing(claim, self._packing_nodes[node.name], self._now):
+            return None
+        time = format_time(eligible_at, "seconds")
+        return Blocker(
+            KeepReason.POOL_GROWING, f"NodePool {claim.pool} is growing, so it is not eligible before {time}"
+        )
 
     def _find_utilization_blocker(self, node: StateNode, threshold: int | None) -> Blocker | None:
         if not threshold:

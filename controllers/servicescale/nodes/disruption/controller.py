@@ -14,6 +14,7 @@ from servicescale.nodes.disruption.backoffs import NodeBackoffs
 from servicescale.nodes.disruption.budgets import PoolBudget, defer_consolidation
 from servicescale.nodes.disruption.candidates import DisruptionSnapshot, build_snapshot
 from servicescale.nodes.disruption.churn_guard import ChurnGuard, CostSample, take_cost_sample
+from servicescale.nodes.disruption.deletion_candidates import DeletionCandidates
 from servicescale.nodes.disruption.methods import Command, DisruptionDecision, SimulationKey, compute_decision
 from servicescale.nodes.disruption.orchestrator import Orchestrator
 from servicescale.nodes.disruption.reasons import KeepReason, Method
@@ -105,6 +106,7 @@ class DisruptionController(Controller[str]):
         self._orchestrator = orchestrator
         self._churn_guard = ChurnGuard()
         self._simulations = SimulationCache()
+        self._deletion_candidates = DeletionCandidates(client)
         # Of the last pass. There are none while disruption is paused.
         self._budgets: Mapping[str, PoolBudget] = {}
         _allowed_disruptions.read_from(self._read_allowed_disruptions)
@@ -123,9 +125,15 @@ class DisruptionController(Controller[str]):
             return Requeue(_MIN_IDLE_SECONDS)
         if pause := self._state.find_pause(self.clock.now()):
             self._budgets = {}
+            # An overloaded API server may be what broke the watch.
+            if self._orchestrator and pause.reason != KeepReason.STALE_VIEW:
+                await self._deletion_candidates.clear()
             await self._write_reports(select_pause_reports(self._cluster.claims, pause))
             return Requeue(_MIN_IDLE_SECONDS)
         await self._client.verify_claims()
+        if self._orchestrator:
+            busy_pools = self._orchestrator.progress.find_busy_pools(self._cluster.claims, self.clock.now())
+            await self._deletion_candidates.expire(is_consolidating=bool(busy_pools))
 
         cpu_started = time.process_time()
         snapshot, sample, decision = await self._decide()
@@ -134,6 +142,8 @@ class DisruptionController(Controller[str]):
         if decision.command and self._orchestrator:
             if not self._passes_churn_guard(decision.command, sample):
                 return Requeue(idle_seconds)
+            if decision.command.method is Method.UNDERUTILIZED:
+                await self._deletion_candidates.mark(decision.command.next_nodes)
             await self._orchestrator.start(decision.command)
             return Requeue(_NEXT_COMMAND_SECONDS)
         await self._write_reports(select_reports(snapshot.candidates, _collect_blockers(decision)))

@@ -39,6 +39,8 @@ class Command:
     """Whether the candidates are removed in spite of their pods' protections."""
     saving: float = 0
     """Per hour."""
+    next_nodes: frozenset[str] = frozenset()
+    """The names of the nodes that evicted pods should avoid, because later commands are likely to remove them."""
 
     def __str__(self) -> str:
         nodes = pluralize(len(self.candidates), "node")
@@ -156,8 +158,9 @@ class _Methods:
 
         if result.move is None:
             return None
-        claims = tuple(candidates[name].claim for name in result.move.nodes)
-        return Command(Method.UNDERUTILIZED, claims, result.move.new_nodes, saving=result.move.saving)
+        move = result.move
+        claims = tuple(candidates[name].claim for name in move.nodes)
+        return Command(Method.UNDERUTILIZED, claims, move.new_nodes, saving=move.saving, next_nodes=move.next_nodes)
 
     def _list_eligible(self, method: Method) -> list[NodeCandidate]:
         """Return the candidates that this method may disrupt now, oldest first."""

@@ -40,6 +40,7 @@ class KeepReason(StrEnum):
     WELL_USED = "WellUsed"
     SPARE_CAPACITY = "SpareCapacity"
     SETTLING = "Settling"
+    POOL_GROWING = "PoolGrowing"
     BACKING_OFF = "BackingOff"
     WRITE_REFUSED = "WriteRefused"
 

@@ -16,7 +16,7 @@ MAX_REPORTS_PER_PASS = 50
 MAX_REPORTS_WHILE_PAUSED = 3
 
 # These reasons come and go with every pod, so a busy cluster would write its claims all day.
-_TRANSIENT_REASONS = frozenset({KeepReason.SETTLING, KeepReason.PODS_ON_THEIR_WAY})
+_TRANSIENT_REASONS = frozenset({KeepReason.SETTLING, KeepReason.POOL_GROWING, KeepReason.PODS_ON_THEIR_WAY})
 # These reasons are normal operation, and not worth an event.
 _ROUTINE_REASONS = _TRANSIENT_REASONS | {
     KeepReason.NO_CHEAPER_PLACE,
