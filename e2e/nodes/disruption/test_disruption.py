@@ -10,7 +10,8 @@ from e2e.harness import manifests
 from e2e.harness.disruption import CONSOLIDATING, name_of
 from e2e.harness.nodes import INSTANCE_TYPE, label
 from e2e.harness.waiting import eventually
-from servicescale.runtime.resources import DEPLOYMENTS, NODE_POOLS, PDBS, SERVICE_SCALES
+from servicescale.api.keys import Key
+from servicescale.runtime.resources import DEPLOYMENTS, NODE_POOLS, NODES, PDBS, SERVICE_SCALES
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.processes]
 
@@ -97,3 +98,20 @@ def test_an_observer_says_what_would_go_and_writes_only_status(node_env):
     assert verdict == "Goes" and "Drifted" in reasons
     writes = [each for each in node_env.process.proxy.requests("*")[before:] if each.verb in WRITES]
     assert {each.subresource for each in writes} == {"status"}
+
+
+def test_spare_capacity_is_kept_and_its_unhealthy_node_is_replaced(node_env):
+    policy = {"conditionType": "KernelDeadlock", "conditionStatus": "True", "tolerationDuration": "1s"}
+    spare = [{"replicas": 1, "requests": {"cpu": "1"}}]
+    disruption = CONSOLIDATING | {"consolidationPolicy": "WhenEmpty"}
+    node_env.pool(spareCapacity=spare, repair={"policies": [policy]}, disruption=disruption)
+    (old,) = map(name_of, node_env.wait_claims(1, "Initialized"))
+    verbs.wait_kept(node_env, old, "SpareCapacity")
+
+    conditions = node_env.cluster.get(NODES, Key("", old))["status"]["conditions"]
+    deadlock = {"type": "KernelDeadlock", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}
+    patch = {"status": {"conditions": [*conditions, deadlock]}}
+    node_env.cluster.run(node_env.cluster.api.merge_patch(NODES, Key("", old), patch, "status"))
+    verbs.wait_gone(node_env, old)
+    (new,) = node_env.wait_claims(1, "Initialized")
+    assert new["spec"]["purpose"] == "Spare"
