@@ -25,6 +25,7 @@ from servicescale.cli.commands import (
     sandbox,
     simulate,
     status,
+    ui,
     wait,
     webhook,
 )
@@ -44,6 +45,7 @@ app.command()(adoption.adopt)
 app.command()(adoption.release)
 app.add_typer(intent.app, name="intent")
 app.command()(status.status)
+app.command()(ui.ui)
 app.command()(explain.explain)
 app.command()(wait.wait)
 app.command()(rollback.rollback)

@@ -47,6 +47,7 @@ SEVERAL_CONTEXTS = {
     "intent",
     "recommend",
     "status",
+    "ui",
 }
 
 

@@ -8,7 +8,8 @@ from servicescale.api.errors import InputError
 from servicescale.api.keys import Json
 from servicescale.api.wording import pluralize
 from servicescale.cli.support import amounts, clusters, flags, terminal
-from servicescale.cli.support.amounts import CORES, LIGHT, MEMORY_BYTES, SHADED, SOLID
+from servicescale.cli.support.amounts import LIGHT, SHADED, SOLID
+from servicescale.operations.amounts import CORES, MEMORY_BYTES, format_number
 
 if TYPE_CHECKING:
     from servicescale.runtime.client import Api
@@ -77,7 +78,7 @@ def _show_zones(report: Json, resource: str, heading: str) -> None:
 def _build_zone_row(name: str, zone: Json, resource: str, full: float) -> list[object]:
     sheddable = zone["sheddable"][resource]
     parts = [(zone["requested"][resource] - sheddable, SOLID), (sheddable, SHADED), (zone["free"][resource], LIGHT)]
-    figures = [amounts.format_number(zone[column], resource) for column in _ZONE_COLUMNS]
+    figures = [format_number(zone[column], resource) for column in _ZONE_COLUMNS]
     return [name, zone["nodes"], *figures, amounts.build_bar(parts, full)]
 
 
@@ -91,7 +92,7 @@ def _show_tiers(report: Json) -> None:
         sheddable = totals.get("sheddable", {CORES: 0, MEMORY_BYTES: 0})
         row = [name, totals["workloads"], totals["pods"]]
         for resource in (CORES, MEMORY_BYTES):
-            row += [amounts.format_number(requested, resource), amounts.format_number(sheddable, resource)]
+            row += [format_number(requested, resource), format_number(sheddable, resource)]
         parts = [(requested[CORES] - sheddable[CORES], SOLID), (sheddable[CORES], SHADED)]
         rows.append([*row, amounts.build_bar(parts, largest)])
     terminal.show_table(["TIER", "WORKLOADS", "PODS", "CORES", "SHEDDABLE", "GiB", "SHEDDABLE", ""], rows)

@@ -8,11 +8,8 @@ from rich.text import Text
 from servicescale.api.keys import Json
 from servicescale.api.wording import pluralize
 from servicescale.cli.support import terminal
+from servicescale.operations.amounts import CORES, MEMORY_BYTES, format_number
 
-CORES = "cores"
-MEMORY_BYTES = "memoryBytes"
-
-_GIB = 2**30
 _BAR_WIDTH = 20
 
 
@@ -31,13 +28,6 @@ class BarStyle(NamedTuple):
 SOLID = BarStyle("█", "#", "cyan")
 SHADED = BarStyle("▒", "=", "yellow")
 LIGHT = BarStyle("░", ".", "green")
-
-
-def format_number(amount: Json, resource: str) -> str:
-    """Return cores or GiB, with no unit."""
-    value = amount[resource] / _GIB if resource == MEMORY_BYTES else amount[resource]
-    decimals = 2 if abs(value) < 10 else 1
-    return f"{value:,.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def describe_amount(amount: Json) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -73,10 +74,7 @@ async def apply_tiers(api: Api, raws: Sequence[Json], namespace: str) -> list[Js
 
 
 async def _read_tiers(api: Api, wanted: Sequence[ServiceScale], namespace: str) -> _ClusterTiers:
-    """Where several Failovers are in progress, a service has the most critical tier that any of them gives it.
-
-    A user who may not list every namespace gets what `namespace` alone shows.
-    """
+    """A user who may not list every namespace gets what `namespace` alone shows."""
     raws = await _list_if_allowed(api, SERVICE_SCALES, "")
     existing = None if raws is None else {Key.of(raw) for raw in raws}
     if raws is None:
@@ -87,13 +85,20 @@ async def _read_tiers(api: Api, wanted: Sequence[ServiceScale], namespace: str) 
 
     parsed = [try_parse(Failover.parse, raw) for raw in await _list_if_allowed(api, FAILOVERS, "") or ()]
     failovers = [failover for failover in parsed if isinstance(failover, Failover)]
-    incidents = [failover.incident.tiers for failover in failovers if failover.is_in_progress(times.now())]
+    return _ClusterTiers(compute_present_promotions(scales, failovers, times.now()), existing)
+
+
+def compute_present_promotions(
+    scales: Sequence[ServiceScale], failovers: Iterable[Failover], now: datetime
+) -> tiers.Promotions:
+    """Where several Failovers are in progress, a service has the most critical tier that any of them gives it."""
+    incidents = [failover.incident.tiers for failover in failovers if failover.is_in_progress(now)]
     promotions: dict[Key, tiers.Promotion] = {}
     for overrides in incidents or [None]:
         for key, promotion in tiers.compute_promotions(scales, overrides).items():
             if key not in promotions or promotion.tier < promotions[key].tier:
                 promotions[key] = promotion
-    return _ClusterTiers(promotions, existing)
+    return promotions
 
 
 def _parse_readable(raws: Iterable[Json]) -> list[ServiceScale]:

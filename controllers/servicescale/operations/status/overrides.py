@@ -24,7 +24,7 @@ class _OverrideGroup(NamedTuple):
     expires_at: datetime | None
 
 
-def _is_written_by_controller(writer: str, intent: Intent, failovers: Listing) -> bool:
+def is_written_by_controller(writer: str, intent: Intent, failovers: Listing) -> bool:
     if writer.startswith(FAILOVER_PREFIX):
         # Nothing removes an intent that has outlived its Failover. If Failovers cannot be read, their section says so.
         is_unknown = bool(failovers.error or failovers.unreadable)
@@ -39,7 +39,7 @@ def _find_items(objects: ClusterObjects, now: datetime) -> Iterator[StatusItem]:
     scales_by_group = defaultdict[_OverrideGroup, list[ServiceScale]](list)
     for scale in scales:
         for writer, intent in drop_expired(select_overlays(scale.spec.intents), now).items():
-            if not _is_written_by_controller(writer, intent, failovers):
+            if not is_written_by_controller(writer, intent, failovers):
                 group = _OverrideGroup(writer, get_priority(writer, intent), intent.reason, intent.expires_at)
                 scales_by_group[group].append(scale)
     for group in sorted(scales_by_group, key=lambda group: (-group.priority, group.writer)):

@@ -37,21 +37,23 @@ from servicescale.runtime.resources import (
     SERVICE_DEPLOYMENTS,
     SERVICE_SCALES,
 )
-from servicescale.runtime.tasks import race
 
 _STEP_TIMEOUT_SECONDS = 90
 _POLL_SECONDS = 0.25
 
 
-async def run(api: Api) -> None:
+async def run_controllers(api: Api, *, elect: bool) -> None:
     # The controllers run in this process, so that they cannot outlive the demo. Only their errors are printed.
     logging.getLogger("servicescale").setLevel(logging.ERROR)
     groups = select_groups(("scale", "deployment", "failover", "nodes"), GroupOptions(heal_scope="governed"))
-    controllers = manager.run(api, groups, manager.ManagerSettings(elect=False), asyncio.Event())
-    await race(controllers, _run_steps(api))
+    await manager.run(api, groups, manager.ManagerSettings(elect=elect), asyncio.Event())
 
 
-async def _run_steps(api: Api) -> None:
+async def run_steps(api: Api, pause_seconds: float = 0) -> None:
+    async def begin_step(heading: str) -> None:
+        await asyncio.sleep(pause_seconds)
+        _show_step(heading)
+
     _show_step("1. A normal day. Each pod takes one core, an autoscaler wants 3 of search, and all 24 cores are taken.")
     await _create_fleet(api)
     declared = {service.name: service.replicas for service in fleet.SERVICES}
@@ -60,20 +62,22 @@ async def _run_steps(api: Api) -> None:
     normal = declared | {"search": 3}
     await _check_and_show(api, normal, launched_nodes=0)
 
-    _show_step("2. Could this cluster carry the other region's traffic? Tiers 0 and 1 would double; payments allows 3.")
+    await begin_step(
+        "2. Could this cluster carry the other region's traffic? Tiers 0 and 1 would double; payments allows 3."
+    )
     terminal.show(f"$ servicescale failover plan {FAILOVER_NAME}")
     await actions.plan(api, FAILOVER_NAME, IncidentRequest(), AssumptionFlags(), (), None)
 
-    _show_step("3. The other region is lost. Of the 12 pods that may be shed, only the 8 that are needed go.")
+    await begin_step("3. The other region is lost. Of the 12 pods that may be shed, only the 8 that are needed go.")
     await _start_failover(api, IncidentRequest(), "--yes")
     engaged = normal | {"checkout": 8, "payments": 3, "search": 6, "reports": 2, "training": 0}
     await _check_and_show(api, engaged, launched_nodes=0)
 
-    _show_step("4. Checkout needs more still. The last 4 pods are shed, and a node is launched for the other 3.")
+    await begin_step("4. Checkout needs more still. The last 4 pods are shed, and a node is launched for the other 3.")
     await _start_failover(api, IncidentRequest(percent={"0": 375}), "--percent 0=375 --yes")
     await _check_and_show(api, engaged | {"checkout": 15, "reviews": 1, "reports": 1}, launched_nodes=1)
 
-    _show_step(
+    await begin_step(
         "5. The region is back. Counts are recomputed, so reviews gets the 3 that its owner asked for meanwhile."
     )
     await api.merge_patch(SERVICE_DEPLOYMENTS, Key(NAMESPACE, "reviews"), {"spec": {"replicas": 3}})
@@ -81,7 +85,7 @@ async def _run_steps(api: Api) -> None:
     restored = normal | {"reviews": 3}
     await _check_and_show(api, restored, launched_nodes=None)
 
-    _show_step("6. Consolidation moves the pods off the new node, and removes it.")
+    await begin_step("6. Consolidation moves the pods off the new node, and removes it.")
     await _wait_for_counts(api, restored, launched_nodes=0)
     await _show_nodes(api)
 

@@ -6,7 +6,8 @@ from servicescale.api.keys import Json
 from servicescale.api.wording import pluralize
 from servicescale.cli.commands.failover.plan_view import describe_issues
 from servicescale.cli.support import amounts, clusters, terminal
-from servicescale.cli.support.amounts import CORES, LIGHT, SHADED, SOLID
+from servicescale.cli.support.amounts import LIGHT, SHADED, SOLID
+from servicescale.operations.amounts import CORES, format_number
 
 _MAX_NODES_NAMED = 20
 
@@ -50,7 +51,7 @@ def _show_totals(result: Json) -> None:
     rows = []
     for label, nodes, allocatable, ratio in sizes:
         bar = amounts.build_bar([(requested, SOLID), (allocatable[CORES] - requested, LIGHT)], full)
-        rows.append([label, nodes, amounts.format_number(allocatable, CORES), f"{ratio:.2f}x" if ratio else "-", bar])
+        rows.append([label, nodes, format_number(allocatable, CORES), f"{ratio:.2f}x" if ratio else "-", bar])
     terminal.show_table(
         ["", "NODES", "CORES", "RATIO", amounts.describe_legend([("requested", SOLID), ("spare", LIGHT)])], rows
     )
