@@ -184,3 +184,4 @@ def test_the_roles_aggregate_to_view_edit_and_admin(shared_operator, bare_ns):
     eventually(lambda: who_may("write", "intents.servicescale.io") == ["admin"])
     assert who_may("patch", "servicescales.servicescale.io/status") == []
     assert who_may("patch", "failovers.servicescale.io") == []
+    assert who_may("create", "federatedservices.servicescale.io") == []

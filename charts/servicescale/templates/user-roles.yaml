@@ -8,7 +8,8 @@
 {{- end }}
 {{- $readable = concat $readable $resources }}
 {{- /* A cluster-scoped kind acts on every team's services, so `edit` is not enough for it. */}}
-{{- if eq $spec.scope "Namespaced" }}
+{{- /* Nor is it for a FederatedService, which runs pods in clusters where its author may have no rights. */}}
+{{- if and (eq $spec.scope "Namespaced") (ne $spec.names.kind "FederatedService") }}
 {{- $editable = concat $editable $resources }}
 {{- end }}
 {{- end }}
