@@ -7,6 +7,7 @@ from functools import partial
 from servicescale.api.errors import InputError
 from servicescale.api.federated_service import FederatedService
 from servicescale.api.keys import Key
+from servicescale.api.model import MAX_REPLICAS
 from servicescale.api.times import format_time
 from servicescale.federation.controllers import build_controllers
 from servicescale.runtime.resources import (
@@ -40,6 +41,8 @@ class FakeMember:
         self.ready = {}
         self.images = {}
         self.schedules_pods = True
+        # As an intent of the member's own would.
+        self.max_replicas = MAX_REPLICAS
         self._env = env
         self._on_pods = on_pods
         self.server.put(NAMESPACES, {"metadata": {"name": "shop"}})
@@ -51,6 +54,21 @@ class FakeMember:
 
     def find_spec(self, key=WEB):
         return (self.server.find(SERVICE_DEPLOYMENTS, key) or {}).get("spec")
+
+    def break_pods(self):
+        """No pod is ready until `resume`. As in a real member, the outcome of the generation stands."""
+        self.schedules_pods = False
+        raw = self.server.get(SERVICE_DEPLOYMENTS, WEB)
+        self._set_pods(WEB, 0, raw["spec"]["template"])
+        ready = {"type": "Ready", "status": "False", "reason": "Progressing", "message": "no pod is available"}
+        status = {"conditions": [ready], "readyReplicas": 0, "availableReplicas": 0}
+        self.server.edit(SERVICE_DEPLOYMENTS, WEB, {"status": status})
+
+    def resume(self):
+        """Run the pods that were held back."""
+        self.schedules_pods = True
+        self.max_replicas = MAX_REPLICAS
+        self._finish(self.server.get(SERVICE_DEPLOYMENTS, WEB))
 
     def cut_off(self):
         fault = self.server.fail(0, "connection refused", times=None)
@@ -80,7 +98,7 @@ class FakeMember:
         if not is_broken:
             self.images[key] = get_image(spec)
         if key in self.images:
-            self._set_pods(key, spec["replicas"], spec["template"])
+            self._set_pods(key, min(spec["replicas"], self.max_replicas), spec["template"])
         self._report(raw, "Failure" if is_broken else "Success")
 
     def _set_pods(self, key, count, template):
@@ -117,7 +135,7 @@ class FakeMember:
             "observedGeneration": raw["metadata"]["generation"],
             "workflowStatus": outcome,
             "conditions": [ready],
-            "desiredReplicas": raw["spec"]["replicas"],
+            "desiredReplicas": min(raw["spec"]["replicas"], self.max_replicas),
             **dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), self.ready[key]),
         }
         self.server.edit(SERVICE_DEPLOYMENTS, key, {"status": status})

@@ -11,7 +11,7 @@ from servicescale.runtime.resources import (
     PODS,
     SERVICE_DEPLOYMENTS,
 )
-from tests.federation.fleet import WEB
+from tests.federation.fleet import WEB, get_image
 from tests.federation.objects import build_service, build_template
 
 
@@ -90,6 +90,43 @@ def test_a_failed_stage_stops_the_rollout_for_good_and_new_shares_run_the_last_g
 
     fleet.set_version("3")
     fleet.wait_for("Success")
+
+
+@pytest.mark.slow
+def test_a_member_that_failed_and_was_emptied_comes_back_on_the_last_good_spec(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12, stages=["a"], unreachableAfter="1s")
+    fleet.set_version("broken")
+    fleet.wait_for("Failure")
+    fleet.drain("a")
+    env.wait_until(lambda: "a" not in fleet.list_images())
+    fleet.drain("a", False)
+    fleet.edit(replicas=14)
+    env.advance(15)
+    assert (fleet.list_images(), fleet.get_status().workflow_status) == ({"a": "app:1", "b": "app:1"}, "Failure")
+    assert sum(fleet.count_pods().values()) == 14
+
+
+@pytest.mark.slow
+def test_a_template_whose_first_stage_breaks_during_the_last_is_not_the_one_to_roll_back_to(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12, stages=["a"])
+    fleet.set_version("2")
+    env.wait_until(lambda: fleet.list_images()["b"] == "app:2")
+    fleet["a"].break_pods()
+    env.advance(5)
+    assert get_image(fleet.get_status().last_successful_service) == "app:1"
+    fleet["a"].resume()
+    fleet.wait_for("Success")
+    assert get_image(fleet.get_status().last_successful_service) == "app:2"
+
+
+@pytest.mark.slow
+def test_a_member_that_is_slow_to_join_holds_up_no_rollout(env, build_fleet):
+    fleet = build_fleet(a=20).start().deploy(4)
+    fleet.add_member("slow", 20)
+    fleet["slow"].server.hang(resource=PODS, times=None)
+    env.advance(1)
+    fleet.set_version("2")
+    env.wait_until(lambda: fleet.get_status().workflow_status == "Success", 3)
 
 
 def test_a_first_template_that_fails_never_reaches_the_second_stage(env, build_fleet):

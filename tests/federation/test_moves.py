@@ -107,6 +107,76 @@ def test_a_hub_that_loses_most_members_at_once_moves_nothing_until_they_are_back
     assert [list_counts(member) for member in fleet.members.values()] == [[4], [4], [4]]
 
 
+@pytest.mark.slow
+def test_a_move_keeps_the_old_pods_while_a_cap_holds_the_new_ones_back(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12)
+    fleet["a"].max_replicas = 8
+    fleet.edit(placement={"clusterSelector": {"matchLabels": {"name": "a"}}})
+    env.advance(5)
+    assert (fleet.count_pods(), fleet.get_status().workflow_status) == ({"a": 8, "b": 4}, "InProgress")
+    fleet["a"].resume()
+    fleet.wait_for("Success")
+    assert (fleet.count_pods(), min(fleet.ready_totals)) == ({"a": 12}, 12)
+    assert "coverReplicas" not in fleet["a"].find_spec()
+
+
+@pytest.mark.slow
+def test_a_member_that_is_no_longer_selected_and_cannot_be_seen_holds_back_success(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12)
+    fault = fleet["b"].cut_off()
+    fleet.edit(placement={"clusterSelector": {"matchLabels": {"name": "a"}}})
+    assert fleet.wait_for_reason("MemberUnreachable").message == "b is unreachable, and may still run 6 replicas"
+    fault.clear()
+    fleet.wait_for("Success")
+
+
+@pytest.mark.slow
+def test_one_failed_read_of_a_drained_member_gives_no_success_while_it_runs_the_old_template(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12)
+    fault = fleet["b"].server.fail(500, verb="get", resource=SERVICE_DEPLOYMENTS, times=None)
+    fleet.drain("b")
+    fleet.set_version("2")
+    env.advance(10)
+    assert (fleet.count_pods(), fleet.get_status().workflow_status) == ({"a": 12, "b": 6}, "InProgress")
+    fault.clear()
+    fleet.wait_for("Success")
+
+
+@pytest.mark.slow
+def test_a_drained_member_takes_no_pod_back_when_its_cover_is_drained_too(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12)
+    fleet.drain("b")
+    fleet.wait_for_pods(a=12)
+    fleet.drain("a")
+    fleet.wait_for_reason("InsufficientCapacity")
+    env.assert_stays(lambda: fleet.count_pods() == {"a": 12}, 5)
+
+
+@pytest.mark.slow
+def test_pending_pods_that_a_minimum_needs_are_covered_once_and_go_home_when_they_run(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start()
+    fleet["b"].schedules_pods = False
+    fleet.create(12, unreachableAfter="2s", minClusters=2)
+    fleet.wait_for_pods(a=12)
+    env.advance(30)
+    assert list_counts(fleet["b"]) == [6]
+    fleet["b"].resume()
+    fleet.wait_for("Success")
+    assert fleet.count_pods() == {"a": 6, "b": 6}
+
+
+@pytest.mark.slow
+def test_a_scale_down_takes_pods_that_are_not_ready_and_keeps_enough_that_are(env, build_fleet):
+    fleet = build_fleet(a=20, b=20).start().deploy(12)
+    fleet["a"].break_pods()
+    fleet.edit(replicas=6)
+    env.advance(5)
+    assert (fleet["a"].find_spec()["replicas"], fleet.count_pods()) == (3, {"b": 6})
+    fleet["a"].resume()
+    fleet.wait_for("Success")
+    assert min(fleet.ready_totals) == 6
+
+
 def test_pods_that_a_failover_has_added_are_the_first_cover(env, build_fleet):
     fleet = build_fleet(a=8, b=8, c=8).start().deploy(12, unreachableAfter="1s")
     fleet["a"].server.put(FAILOVERS, {"metadata": {"name": "west"}, "spec": {"active": True}})

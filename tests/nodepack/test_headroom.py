@@ -43,6 +43,20 @@ def test_the_count_is_what_pack_places_and_falls_by_what_is_reserved(seed):
         assert headroom.count(pod) == 0
 
 
+@pytest.mark.parametrize("rules", RULES)
+def test_counting_clusters_together_is_counting_each(rules):
+    tainted = build_node("gpu", 9, taints=(Taint("gpu"),))
+    clusters = [[], [build_node("x", 4), build_node("y", 9, "b")], [], [tainted, build_node("x", 7)]]
+    occupied = [(), {"y"}, (), ()]
+    pod = Pod({"cpu": 2}, labels=LABELS, **rules)
+    together = [Headroom(nodes) for nodes in clusters]
+    counts = Headroom.count_together(together, pod, occupied)
+    for nodes, names, headroom, count in zip(clusters, occupied, together, counts, strict=True):
+        alone = Headroom(nodes)
+        assert (count, headroom.list_zones(pod, names)) == (alone.count(pod, names), alone.list_zones(pod, names))
+    assert counts[1] > 0 and Headroom.count_together([], pod, []) == []
+
+
 def test_occupied_nodes_withheld_room_and_extreme_sizes():
     headroom = Headroom([build_node("x", 4), build_node("y", 4), build_node("gpu", 99, taints=(Taint("gpu"),))])
     assert headroom.count(Pod(host_ports=(HostPort(80),)), occupied={"x"}) == 1

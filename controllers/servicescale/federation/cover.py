@@ -1,7 +1,6 @@
 """Who runs the replicas of a member that is lost or drained, and how those replicas move home again."""
 
 from collections import Counter
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -61,43 +60,33 @@ def add_cover(draft: PlacementDraft) -> Readiness | None:
         member = draft.view.members[name]
         if not member.needs_cover:
             continue
-        if _count_uncovered(draft, name):
-            _assign_cover(draft, name, _count_raised_pods(draft))
+        if uncovered := draft.count_uncovered(name):
+            draft.assign_cover(name, uncovered, _count_raised_pods(draft))
         for source in _LOSS_SOURCES if member.is_lost else _DRAIN_SOURCES:
-            if _count_uncovered(draft, name):
-                _assign_cover(draft, name, _count_vacancies(draft, member, source))
-        if uncovered := _count_uncovered(draft, name):
+            if uncovered := draft.count_uncovered(name):
+                draft.assign_cover(name, uncovered, _count_vacancies(draft, member, source))
+        if uncovered := draft.count_uncovered(name):
             state = "drained" if member.is_draining else "lost"
             message = f"{name} is {state}, and no other member has room for {pluralize(uncovered, 'replica')} of it"
             problem = problem or Readiness.stalled(FederationReason.INSUFFICIENT_CAPACITY, message)
     return problem
 
 
-def _count_uncovered(draft: PlacementDraft, name: str) -> int:
-    return draft.home[name] - draft.displaced[name]
-
-
 def _count_raised_pods(draft: PlacementDraft) -> dict[str, int]:
     """Pods that a Failover has added are there for the same lost traffic, so they are the first cover."""
     return {
-        member.name: max(0, member.resolved_replicas - draft.home[member.name] - draft.cover[member.name])
-        for member in draft.open_members
-        if member.has_engaged_failover and not draft.leaves_pods_unscheduled(member)
+        name: max(0, member.resolved_replicas - draft.home[name] - draft.cover[name])
+        for name, member in draft.open_members.items()
+        if member.has_engaged_failover and name not in draft.full_members
     }
 
 
 def _count_vacancies(draft: PlacementDraft, member: MemberView, source: _CoverSource) -> dict[str, int]:
-    return {
-        other.name: draft.count_vacancies(other, uses_reserve=source.uses_reserve, may_launch=source.may_launch)
-        for other in draft.open_members
-        if not source.is_own_region or other.cluster.region == member.cluster.region
-    }
-
-
-def _assign_cover(draft: PlacementDraft, name: str, vacancies: Mapping[str, int]) -> None:
-    covered = min(_count_uncovered(draft, name), sum(vacancies.values()))
-    draft.cover.update(divide(covered, vacancies))
-    draft.displaced[name] += covered
+    vacancies = draft.count_vacancies(uses_reserve=source.uses_reserve, may_launch=source.may_launch)
+    if not source.is_own_region:
+        return vacancies
+    region = member.cluster.region
+    return {name: count for name, count in vacancies.items() if draft.open_members[name].cluster.region == region}
 
 
 def _step_home(draft: PlacementDraft, member: MemberView) -> datetime | None:

@@ -1,6 +1,7 @@
 """Where a service's replicas belong. A placement that still fits does not move."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from servicescale.api.conditions import Readiness
@@ -66,18 +67,26 @@ def _move_unschedulable_pods(draft: PlacementDraft) -> None:
     if view.last_successful_spec and not view.is_rolled_out:
         # In a rollout, the fault may well be the new template's.
         return
-    for member in filter(draft.leaves_pods_unscheduled, draft.open_members):
-        name = member.name
+    for name, member in draft.full_members.items():
         excess = draft.home[name] + draft.cover[name] - member.pods.scheduled
         if excess <= 0:
             continue
-        vacancies = {other.name: draft.count_vacancies(other) for other in draft.open_members}
+        vacancies = draft.count_vacancies()
         movable = min(excess, sum(vacancies.values()))
         # Cover that is given up here is placed again, like any other that is missing.
         from_cover = min(movable, draft.cover[name])
         draft.cover[name] -= from_cover
-        draft.home[name] -= movable - from_cover
-        draft.home.update(divide(movable - from_cover, vacancies))
+        from_home = movable - from_cover
+        homes = draft.home.copy()
+        homes[name] -= from_home
+        homes.update(divide(from_home, vacancies))
+        if _is_spread(view, homes) or not _is_spread(view, draft.home):
+            draft.set_homes(homes)
+        else:
+            # The minimums would give the member a share again as soon as its pending pods were gone. So those pods
+            # stay, and the others cover them.
+            uncovered = max(0, draft.count_uncovered(name) - member.pods.scheduled)
+            draft.assign_cover(name, min(uncovered, from_home), vacancies)
 
 
 def _shrink(draft: PlacementDraft) -> None:
@@ -85,10 +94,8 @@ def _shrink(draft: PlacementDraft) -> None:
     largest_first = dict(draft.home.most_common())
     homes = divide(spec.replicas, largest_first)
     if not _is_spread(draft.view, homes):
-        domains = _list_known_domains(draft.view, largest_first)
-        homes = divide(
-            spec.replicas, draft.home, find_minimums(spec.placement, {}, largest_first, domains, spec.replicas)
-        )
+        minimums = find_minimums(spec.placement, {}, largest_first, _build_known_domains(draft.view), spec.replicas)
+        homes = divide(spec.replicas, draft.home, minimums)
     draft.set_homes(homes)
 
 
@@ -96,22 +103,18 @@ def _divide(draft: PlacementDraft, replicas: int, *, may_launch: bool) -> _Divis
     """Divide by capacity among the open members, as far as there is room. Other members keep what they have."""
     view = draft.view
     policy = view.service.spec.placement
-    present = {member.name: draft.home.get(member.name, 0) for member in draft.open_members}
+    present = {name: draft.home.get(name, 0) for name in draft.open_members}
     fixed = {name: home for name, home in draft.home.items() if home and name not in present}
-    limits = {
-        member.name: present[member.name] + draft.count_vacancies(member, may_launch=may_launch)
-        for member in draft.open_members
-    }
+    limits = {name: present[name] + count for name, count in draft.count_vacancies(may_launch=may_launch).items()}
     wanted = replicas - sum(fixed.values())
     if sum(limits.values()) < wanted:
         return _Division(fixed | limits, _explain_lack_of_room(view, replicas, limits, fixed))
     homes = fixed | divide(wanted, limits, present)
 
-    domains = _list_usable_domains(draft, homes, may_launch=may_launch)
+    domains = MemberDomains(view.get_region, partial(_list_usable_zones, view, may_launch=may_launch))
     if find_shortfall(policy, homes, domains, "") is None:
         return _Division(homes)
     preferred_first = dict(sorted(limits.items(), key=lambda item: (-present[item[0]], -item[1])))
-    domains = _list_usable_domains(draft, fixed | limits, may_launch=may_launch)
     minimums = find_minimums(policy, fixed, preferred_first, domains, wanted)
     subject = f"{pluralize(replicas, 'replica')} can be placed in"
     if shortfall := find_shortfall(policy, {**fixed, **minimums}, domains, subject):
@@ -122,32 +125,22 @@ def _divide(draft: PlacementDraft, replicas: int, *, may_launch: bool) -> _Divis
 
 
 def _is_spread(view: FederationView, homes: Mapping[str, int]) -> bool:
-    return find_shortfall(view.service.spec.placement, homes, _list_known_domains(view, homes), "") is None
+    return find_shortfall(view.service.spec.placement, homes, _build_known_domains(view), "") is None
 
 
-def _list_known_domains(view: FederationView, counts: Mapping[str, int]) -> dict[str, MemberDomains]:
-    """Return every zone that the members have, with room or not. A zone that fills up moves no share."""
-    clusters = [view.members[name].cluster for name in counts]
-    return {cluster.name: MemberDomains(cluster.region, cluster.status.zone_names) for cluster in clusters}
+def _build_known_domains(view: FederationView) -> MemberDomains:
+    """Every zone that a member has counts, with room or not. A zone that fills up moves no share."""
+    return MemberDomains(view.get_region, lambda name: view.members[name].cluster.status.zone_names)
 
 
-def _list_usable_domains(
-    draft: PlacementDraft, counts: Mapping[str, int], *, may_launch: bool
-) -> dict[str, MemberDomains]:
-    """Return the zones in which the members have room for a pod, or run one."""
-    view = draft.view
-    domains = _list_known_domains(view, counts)
-    if view.service.spec.placement.min_zones == 1:
-        return domains
-    for name in counts:
-        member = view.members[name]
-        if not member.may_take_more:
-            continue
+def _list_usable_zones(view: FederationView, name: str, *, may_launch: bool) -> Collection[str]:
+    """Return the zones in which a member has room for a pod, or runs one."""
+    member = view.members[name]
+    if member.may_take_more:
         room = view.get_room(name)
         if not (may_launch and room.count_launchable(view.pod, 1)):
-            zones = room.list_zones(view.pod, member.pods.nodes).union(member.pods.zones)
-            domains[name] = MemberDomains(member.cluster.region, zones)
-    return domains
+            return room.list_zones(view.pod, member.pods.nodes).union(member.pods.zones)
+    return member.cluster.status.zone_names
 
 
 def _explain_lack_of_room(

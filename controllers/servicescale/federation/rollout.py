@@ -14,6 +14,9 @@ from servicescale.federation.reasons import FederationReason
 from servicescale.federation.view import FederationView, MemberOrder, MemberView
 from servicescale.workloads.workload import compute_digest
 
+# In the stamp of a ServiceDeployment that was made from the last spec that succeeded, and not from the present one.
+_NO_GENERATION = 0
+
 
 class MemberReport(NamedTuple):
     """What one member says of this generation of the FederatedService."""
@@ -35,9 +38,10 @@ class StagedRollout(NamedTuple):
     """Set while a stage bakes."""
 
     @property
-    def has_succeeded_everywhere(self) -> bool:
-        outcomes = {report.outcome for report in self.reports.values()}
-        return outcomes == {WorkflowStatus.SUCCESS} and self.progress.failed_in is None
+    def is_ready_everywhere(self) -> bool:
+        """A Success alone is not enough: it is final, and the pods of an early stage may have broken since."""
+        has_run = bool(self.reports) and self.progress.failed_in is None
+        return has_run and all(report.is_ready for report in self.reports.values())
 
 
 def advance_rollout(view: FederationView, orders: Mapping[str, MemberOrder], now: datetime) -> StagedRollout:
@@ -48,6 +52,9 @@ def advance_rollout(view: FederationView, orders: Mapping[str, MemberOrder], now
     # Progress is by revision, so a change of count neither starts the stages again nor ends a failure.
     if progress is None or progress.revision != revision:
         progress = RolloutProgress(revision=revision)
+    if not progress.stage:
+        stages = [service.spec.rollout.find_stage(view.members[name].cluster.metadata.labels) for name in orders]
+        progress = replace(progress, stage=min(stages, default=0))
     reports = _collect_reports(view, orders, progress)
     if view.is_rolled_out:
         last_stage = max((report.stage for report in reports.values()), default=progress.stage)
@@ -84,8 +91,8 @@ def choose_deployment(
         assert stamp
         return build_wanted_deployment(service, member.name, member.deployment.spec, stamp, order)
     if view.last_successful_spec:
-        no_generation = GenerationRef(service.metadata.uid, 0)
-        return build_wanted_deployment(service, member.name, view.last_successful_spec, no_generation, order)
+        stamp = GenerationRef(service.metadata.uid, _NO_GENERATION)
+        return build_wanted_deployment(service, member.name, view.last_successful_spec, stamp, order)
     return None
 
 
@@ -96,11 +103,21 @@ def _build_present_deployment(view: FederationView, member: MemberView, order: M
 
 def _may_have_present_spec(view: FederationView, member: MemberView, progress: RolloutProgress) -> bool:
     spec = view.service.spec
-    if view.is_rolled_out or member.name == progress.failed_in:
+    if view.is_rolled_out:
+        return True
+    if member.name == progress.failed_in and not _has_started_over(view, member):
         return True
     if member.deployment and has_same_service(member.deployment.spec, spec.service):
         return True
     return progress.failed_in is None and spec.rollout.find_stage(member.cluster.metadata.labels) <= progress.stage
+
+
+def _has_started_over(view: FederationView, member: MemberView) -> bool:
+    """Whether a member's ServiceDeployment is gone, or was made anew from the last spec that succeeded."""
+    if view.last_successful_spec is None or not member.is_reachable:
+        return False
+    stamp = member.deployment.metadata.read_stamp(FEDERATION_GENERATION) if member.deployment else None
+    return stamp is None or stamp.generation == _NO_GENERATION
 
 
 def _find_failed_member(

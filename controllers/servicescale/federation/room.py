@@ -1,6 +1,6 @@
 """How many of a service's pods a member has room for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nodepack import Cluster, Pod, Resources, pack
@@ -31,14 +31,16 @@ class MemberRoom:
         self._failover_reserve = failover_reserve
         self._headroom = Headroom(cluster.nodes)
 
-    def count_free(self, pod: Pod, occupied: Collection[str]) -> int:
-        return self._headroom.count(pod, occupied)
-
-    def count_spare(self, pod: Pod, occupied: Collection[str]) -> int:
-        """Like `count_free`, less the room that the member's Failovers need."""
-        if not self._failover_reserve:
-            return self.count_free(pod, occupied)
-        return self._headroom.count_leaving_free(pod, self._failover_reserve, occupied)
+    @staticmethod
+    def count_together(
+        rooms: Sequence["MemberRoom"], pod: Pod, occupied: Sequence[Collection[str]], *, uses_reserve: bool
+    ) -> list[int]:
+        """Return for how many pods each member has room. `uses_reserve` includes the room that its Failovers need."""
+        counts = Headroom.count_together([room._headroom for room in rooms], pod, occupied)
+        for index, room in enumerate(rooms):
+            if room._failover_reserve and not uses_reserve:
+                counts[index] = room._headroom.count_leaving_free(pod, room._failover_reserve, occupied[index])
+        return counts
 
     def count_launchable(self, pod: Pod, count: int) -> int:
         """Return for how many of `count` pods the member's NodePools could launch nodes."""

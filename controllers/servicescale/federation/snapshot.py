@@ -26,18 +26,23 @@ def build_member_views(
     recorded = {share.name for share in service.status.shares} | {entry.name for entry in service.status.clusters}
     not_failing = [cluster.name for cluster in clusters if not _is_failing(connections, cluster)]
     outages = FleetOutages(clusters, set(not_failing), now)
+    is_placed = sum(share.home for share in service.status.shares) >= service.spec.replicas
     members = {}
     for cluster in clusters:
         name = cluster.name
         is_selected = service.spec.placement.selects(cluster.metadata.labels)
         matters = is_selected or name in recorded
         if matters and connections.get(name).health is None:
+            is_joining = name not in recorded and not cluster.status.conditions
+            if is_joining and is_placed:
+                # Its first lists may take a while, and it would get no share of this service.
+                continue
             return None
         caches = connections.find_ready_caches(name)
         if caches is None:
             member = _view_unreachable_member(service, cluster, is_selected, outages, now) if matters else None
         elif name in unconfirmed:
-            member = MemberView(cluster, is_selected, is_reachable=False)
+            member = MemberView(cluster, is_selected, is_reachable=False, is_unconfirmed=True)
         else:
             member = _view_reachable_member(service, cluster, is_selected, caches, write_errors.get(name), now)
         if member and (matters or member.deployment):

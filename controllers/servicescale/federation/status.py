@@ -40,7 +40,7 @@ def build_status(
         for name, order in orders.items()
     )
     updates = [*readiness.to_conditions(), *_report_spread(view), *_report_skipped_members(view)]
-    is_proven = rollout.has_succeeded_everywhere and not view.is_rolled_out
+    is_proven = rollout.is_ready_everywhere and not view.is_rolled_out
     return FederatedStatus(
         observed_generation=generation,
         conditions=build_conditions(updates, previous.conditions, generation, now),
@@ -84,9 +84,12 @@ def _explain_failure(rollout: StagedRollout) -> Readiness | None:
             return Readiness.stalled(FederationReason.ROLLOUT_FAILED, message)
     # While the member that failed takes part, a later generation is tried there again.
     failed_in = rollout.progress.failed_in
-    if failed_in and failed_in not in rollout.reports:
-        return Readiness.stalled(FederationReason.ROLLOUT_FAILED, f"this spec has failed in {failed_in}; change it")
-    return None
+    if failed_in is None:
+        return None
+    retry = rollout.reports.get(failed_in)
+    if retry and retry.readiness.reason != FederationReason.AWAITING_STAGE:
+        return None
+    return Readiness.stalled(FederationReason.ROLLOUT_FAILED, f"this spec has failed in {failed_in}; change it")
 
 
 def _explain_wait(rollout: StagedRollout) -> Readiness | None:
@@ -119,7 +122,12 @@ def _explain_move(view: FederationView, placement: Placement, orders: Mapping[st
     for name, order in orders.items():
         member = view.members[name]
         target = count_target(member, placement.shares.get(name))
-        if member.is_reachable and (order.replicas != target or not target):
+        if member.is_given_up:
+            continue
+        if not member.is_reachable:
+            message = f"{name} is unreachable, and may still run {pluralize(order.replicas, 'replica')}"
+            return Readiness.reconciling(FederationReason.MEMBER_UNREACHABLE, message)
+        if order.replicas != target or not target:
             cause = f": {member.write_error}" if member.write_error else ""
             return Readiness.reconciling(FederationReason.MOVING, f"{name} is going down to {target}{cause}")
     return None
@@ -150,7 +158,7 @@ def _explain_share(member: MemberView, share: MemberShare | None) -> str:
         return "it has no share" if member.is_selected else "it is not selected"
     parts = [f"its share is {share.home}"]
     if share.cover:
-        parts.append(f"it runs {share.cover} for lost or drained members")
+        parts.append(f"it runs {share.cover} for other members")
     if share.room is not None:
         parts.append(f"it had room for {pluralize(share.room, 'pod')}")
     if share.displaced:
@@ -164,9 +172,8 @@ def _report_spread(view: FederationView) -> list[ConditionUpdate]:
     policy = spec.placement
     if not spec.replicas or max(policy.min_clusters, policy.min_regions, policy.min_zones) == 1:
         return []
-    hosts = {name: member for name, member in view.members.items() if member.pods.scheduled}
-    counts = {name: member.pods.scheduled for name, member in hosts.items()}
-    domains = {name: MemberDomains(member.cluster.region, member.pods.zones) for name, member in hosts.items()}
+    counts = {name: member.pods.scheduled for name, member in view.members.items()}
+    domains = MemberDomains(view.get_region, lambda name: view.members[name].pods.zones)
     if shortfall := find_shortfall(policy, counts, domains, "the pods that the hub can see are in"):
         return [ConditionUpdate(SPREAD, False, shortfall.reason, shortfall.message)]
     return [
@@ -175,7 +182,7 @@ def _report_spread(view: FederationView) -> list[ConditionUpdate]:
 
 
 def _report_skipped_members(view: FederationView) -> list[ConditionUpdate]:
-    skipped = [member for member in view.members.values() if member.is_selected and member.blocker]
+    skipped = [member for member in view.members.values() if member.blocker and member.is_selected]
     if not skipped:
         return []
     return [ConditionUpdate(MEMBERS_SKIPPED, True, str(skipped[0].blocker), describe_members(view, skipped))]

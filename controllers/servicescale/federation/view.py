@@ -49,6 +49,8 @@ class MemberView:
     """When it counts as lost. None while it is reachable, and while the hub may be the one cut off."""
     is_hub_cut_off: bool = False
     """Most members became unreachable together with it."""
+    is_unconfirmed: bool = False
+    """It counts as unreachable only because one read of its ServiceDeployment has failed."""
     blocker: FederationReason | None = None
     """NamespaceMissing or NameTaken."""
     deployment: ServiceDeployment | None = None
@@ -71,11 +73,16 @@ class MemberView:
 
     @property
     def may_take_more(self) -> bool:
-        return self.may_keep_share and self.is_reachable and not self.is_draining
+        return self.is_reachable and self.may_keep_share and not self.cluster.spec.drain
 
     @property
     def needs_cover(self) -> bool:
         return self.is_lost or self.is_draining
+
+    @property
+    def is_given_up(self) -> bool:
+        """It cannot be seen, and nothing waits for its pods to go."""
+        return self.needs_cover and not self.is_reachable and not self.is_unconfirmed
 
     @property
     def resolved_replicas(self) -> int:
@@ -100,11 +107,14 @@ class FederationView:
     """For a reachable member. The pods that have been ordered, of this service too, are not room."""
     observe: bool = False
 
+    def get_region(self, name: str) -> str:
+        return self.members[name].cluster.region
+
     @cached_property
     def last_successful_spec(self) -> DeploymentSpec | None:
         return parse_last_successful_spec(self.service)
 
-    @property
+    @cached_property
     def is_rolled_out(self) -> bool:
         return self.last_successful_spec == self.service.spec.service
 

@@ -29,9 +29,8 @@ async def roll_back(api: Api, reference: Reference, namespace: str | None) -> Ro
     key = reference.build_key(api, namespace)
     raw = await objects.require(api, SERVICE_DEPLOYMENTS, key)
     if FEDERATION_GENERATION in raw["metadata"].get("annotations", {}):
-        raise UserError(
-            f"a hub writes ServiceDeployment {key}, and would undo this; roll its FederatedService back there"
-        )
+        problem = f"a hub writes ServiceDeployment {key}, and would undo this; roll its FederatedService back there"
+        raise UserError(f"{problem}. If this cluster has left the hub, remove the annotation {FEDERATION_GENERATION}")
     previous = raw["status"].get("lastSuccessfulTemplate")
     return await _write_template(api, SERVICE_DEPLOYMENTS, raw, "/spec/template", raw["spec"]["template"], previous)
 
