@@ -11,6 +11,7 @@ from servicescale.vertical.recommender.pod_metrics import MetricsRound
 
 # A peak counts for the rest of its window, and for the next. Too little memory kills, and too little CPU only slows.
 _WINDOW_SECONDS = {CPU: 300, MEMORY: DAY}
+MAX_MEMORY_PEAK_AGE = 2 * _WINDOW_SECONDS[MEMORY]
 
 
 @dataclass(slots=True)

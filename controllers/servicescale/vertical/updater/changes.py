@@ -131,10 +131,14 @@ def find_due_changes(
         change = drop_unmeasured_decreases(recommended)
         if pod.is_deleting or not rules.is_due(change):
             continue
-        if floors := find_limit_floors(pod, recommended.wanted, usage.peaks):
+        if floors := find_limit_floors(pod, recommended.wanted, usage.peaks, now):
             held_size = apply_recommendation(pod.asked, spec, recommendations, limits, floors.amounts)
             change = drop_unmeasured_decreases(SizeChange(pod, held_size, floors.blocker))
-            if not rules.is_due(change):
+            # A LimitRange's maximum can be below a floor.
+            is_safe = floors.are_met_by(change.wanted)
+            # The kubelet may yet carry out a cut that was asked for before the peak.
+            has_unsafe_pending_cut = not floors.are_met_by(pod.asked)
+            if not (is_safe and (has_unsafe_pending_cut or rules.is_due(change))):
                 # The pod stays in the list, so that the status says why the pod keeps its size.
                 change = replace(change, wanted=pod.asked)
         due.append(change)

@@ -143,7 +143,8 @@ def _choose_retry_seconds(error: ApiError) -> float:
 
 
 def _describe(change: SizeChange) -> str:
-    return ", ".join(
+    description = ", ".join(
         f"{container} {resource} {format_quantity(resource, present)} to {format_quantity(resource, wanted)}"
         for container, resource, present, wanted in change.list_request_changes()
     )
+    return description or "back to the size that it has"
