@@ -90,3 +90,7 @@ def test_memory_is_reserved_for_max_pods():
     info = InstanceTypeInfo.parse(describe_type("m5.large", 2, 8192, 3, 10))
     node_settings = NodeSettings(Kubelet(max_pods=110), is_bottlerocket=True)
     assert info.to_instance_type((), "", node_settings, {}).allocatable["memory"] == (6903 - 11 * (110 - 29)) * MIB
+
+
+def test_a_node_does_not_wait_for_an_auto_scaling_group():
+    assert read_settings(userData="settings.autoscaling.should-wait = true")["autoscaling"] == {"should-wait": False}

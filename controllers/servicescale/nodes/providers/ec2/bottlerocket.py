@@ -53,6 +53,9 @@ def build_bottlerocket_settings(
     defaults = {"settings": {"kubernetes": {"cluster-dns-ip": _compute_dns_address(control_plane)}}}
     try:
         document = _merge(defaults, tomllib.loads(spec.user_data or ""))
+        if "autoscaling" in document["settings"]:
+            # User data from an Auto Scaling group may wait to be put in service, which a fleet's instance never is.
+            settings["autoscaling"] = {"should-wait": False}
         return format_toml(_merge(document, {"settings": settings}))
     except RecursionError:
         raise RefusedError("InvalidUserData", "userData is nested too deeply") from None
