@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nodepack import CapacityReservation, InstanceType
+from nodepack.requirements import RESERVATION_ID
 from servicescale.api.nodeclaim import LAUNCHED, NodeClaim
 from servicescale.api.nodeclass import CapacityReservationStatus, NodeClass
 
@@ -35,6 +36,16 @@ def subtract_claims(
         status.id: count_taken(status, list_holders(status.id)) for status in node_class.status.capacity_reservations
     }
     return tuple(instance_type.without_reserved(counts) for instance_type in types)
+
+
+def has_lost_reservation(claim: NodeClaim, node_class: NodeClass) -> bool:
+    """Whether the claim is in a reservation that has ended, or that its class does not select."""
+    reservation_id = claim.metadata.labels.get(RESERVATION_ID)
+    return reservation_id is not None and reservation_id not in list_reservation_ids(node_class)
+
+
+def list_reservation_ids(node_class: NodeClass) -> list[str]:
+    return [status.id for status in node_class.status.capacity_reservations or ()]
 
 
 def count_taken(status: CapacityReservationStatus, holders: Sequence[NodeClaim]) -> int:

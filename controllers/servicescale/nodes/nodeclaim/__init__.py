@@ -6,5 +6,5 @@ and backs its pool off. Every removal of a node deletes its claim, and so ends i
 
 Two more controllers delete claims: `interruption` on a provider's notice, and `garbage_collection` when the instance
 has gone. The latter also terminates instances that have no claim. `adoption` creates claims for nodes that exist
-already. `reasons` lists what they all report.
+already, and `release` hands those nodes back when their pool is deleted. `reasons` lists what they all report.
 """

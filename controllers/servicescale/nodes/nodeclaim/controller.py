@@ -12,11 +12,13 @@ from servicescale.api.nodeclaim import INITIALIZED, LAUNCHED, REGISTERED, NodeCl
 from servicescale.api.nodeclass import NodeClass, Timeouts
 from servicescale.api.nodetemplate import OPENING, TERMINATION
 from servicescale.api.times import parse_duration
+from servicescale.catalog.reservations import list_reservation_ids
 from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodeclaim.launch import launch
 from servicescale.nodes.nodeclaim.pricing import has_outdated_price, update_price
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
 from servicescale.nodes.nodeclaim.registration import observe_allocatable, register
+from servicescale.nodes.nodeclaim.release import release, should_release
 from servicescale.nodes.nodeclaim.termination import NodeDrainer, terminate
 from servicescale.nodes.providers.interface import ProviderError, RefusedError
 from servicescale.nodes.shared import shortages
@@ -72,7 +74,7 @@ class NodeClaimController(Controller[Key]):
             return None
         has_finalizer = TERMINATION in claim.metadata.finalizers
         if claim.is_deleting:
-            return await terminate(self._client, self._drainer, claim) if has_finalizer else None
+            return await self._finalize(claim) if has_finalizer else None
         if not has_finalizer:
             claim = await self._client.patch_claim(claim, {"finalizers": [*claim.metadata.finalizers, TERMINATION]})
 
@@ -95,6 +97,11 @@ class NodeClaimController(Controller[Key]):
         elif node_class and has_outdated_price(claim, node_class):
             await update_price(self._client, claim, node_class)
         return None
+
+    async def _finalize(self, claim: NodeClaim) -> Requeue | None:
+        if await should_release(self._client, claim):
+            return await release(self._client, claim)
+        return await terminate(self._client, self._drainer, claim)
 
     async def _launch(self, claim: NodeClaim, node_class: NodeClass | None, timeouts: Timeouts) -> Requeue | None:
         waiting = await self._attempt_launch(claim, node_class)
@@ -208,8 +215,10 @@ class NodeClaimController(Controller[Key]):
                 self.enqueue(claim.metadata.key)
 
     def _on_class(self, key: Key, old: NodeClass | None, new: NodeClass | None) -> None:
-        if old and new and old.status.conditions == new.status.conditions:
-            return
+        if old and new:
+            has_same_reservations = list_reservation_ids(old) == list_reservation_ids(new)
+            if has_same_reservations and old.status.conditions == new.status.conditions:
+                return
         for claim in self._view.claims:
             if claim.spec.node_class_ref.name != key.name:
                 continue

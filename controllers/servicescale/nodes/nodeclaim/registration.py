@@ -16,7 +16,7 @@ from servicescale.nodes.nodeclaim.reasons import LifecycleReason
 from servicescale.nodes.providers.interface import list_predicted_labels
 from servicescale.nodes.shared.client import NodeClient
 
-_REGISTERED_LABEL = "karpenter.sh/registered"
+REGISTERED_LABEL = "karpenter.sh/registered"
 # User data that was written for Karpenter registers its taint, which has the same job as ours.
 _UNREGISTERED_TAINTS = (UNREGISTERED, "karpenter.sh/unregistered")
 # The Node's own values win for these labels. The claim of a node group may only have guessed them.
@@ -26,7 +26,7 @@ _CLAIM_ONLY_ANNOTATIONS = (ADOPTS, WAVE, "kubectl.kubernetes.io/last-applied-con
 
 async def register(client: NodeClient, claim: NodeClaim, node: StateNode) -> None:
     """Sync the claim to its Node and cordon the Node, which the uncordon controller opens once it is ready."""
-    is_synced = _REGISTERED_LABEL in node.labels and TERMINATION in node.finalizers
+    is_synced = REGISTERED_LABEL in node.labels and TERMINATION in node.finalizers
     if not is_synced and claim.is_adopted:
         # The node is in service, so it gets no cordon and no taint.
         await client.patch_node(node, _build_metadata(claim, node))
@@ -78,7 +78,7 @@ def _build_metadata(claim: NodeClaim, node: StateNode) -> Json:
     if TERMINATION not in finalizers:
         finalizers.append(TERMINATION)
     return {
-        "labels": {**claim_labels, **kubelet_labels, _REGISTERED_LABEL: "true"},
+        "labels": {**claim_labels, **kubelet_labels, REGISTERED_LABEL: "true"},
         "annotations": annotations,
         "finalizers": finalizers,
     }

@@ -185,6 +185,9 @@ class Provider(ABC):
         """Return the instances that `launch` would hand to a claim that names them in its annotation `ADOPTS`."""
         return ()
 
+    async def release(self, node_class: NodeClass, token: str) -> None:  # noqa: B027
+        """Undo this token's adoption of an instance, and leave the instance running. It may be called again."""
+
     async def run(self) -> None:  # noqa: B027
         """Do any background work until cancelled. Called only while this process leads, and not with `--observe`."""
 

@@ -1,14 +1,15 @@
 """Which Machines that no claim ordered may get a claim."""
 
 from dataclasses import replace
+from unittest.mock import create_autospec
 
 import pytest
 
 from nodepack import InstanceType, Offering, Pool, Requirement, Taint
 from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodeclaim.adoption import find_adoption_obstacle
-from servicescale.nodes.providers.clusterapi.adoption import count_adoptable, list_adoptable
-from servicescale.nodes.providers.clusterapi.management import find_counted_topology_names
+from servicescale.nodes.providers.clusterapi.adoption import count_adoptable, list_adoptable, release_claim
+from servicescale.nodes.providers.clusterapi.management import ManagementClient, find_counted_topology_names
 from tests.nodes.providers.clusterapi.builders import build_group, build_machines, build_node
 
 
@@ -59,3 +60,12 @@ def test_a_group_whose_count_the_topology_sets_is_not_scaled():
 def test_a_node_is_not_adopted_by_a_pool_that_would_disturb_it(node, pool, obstacle):
     workers = InstanceType("workers", {}, (Offering("a", "on-demand", 1),))
     assert find_adoption_obstacle(StateNode.parse(node), Pool("main", [workers], **pool), workers) == obstacle
+
+
+def test_a_release_leaves_the_count_and_the_ledgers_other_claims_though_the_machine_is_gone(env):
+    group = build_group(2, "A B")
+    management = create_autospec(ManagementClient, instance=True)
+    management.list_groups.return_value = [build_group(1, "C"), group]
+    management.find_machine.return_value = None
+    env.run(release_claim(management, "A"))
+    management.update_group.assert_awaited_once_with(group, build_group(2, "B").ledger)

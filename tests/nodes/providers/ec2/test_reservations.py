@@ -80,6 +80,20 @@ def test_a_pool_of_reserved_nodes_alone_waits_for_a_place_and_drifts_when_the_re
     env.wait_until(lambda: ec2.find_drift(get_name(second)) == "CapacityReservationDrifted", timeout=70)
 
 
+def test_a_node_has_the_on_demand_price_while_its_reservation_is_gone(env, ec2):
+    def wait_price(price):
+        env.wait_until(lambda: ec2.list_claims()[0]["status"]["pricePerHour"] == price, timeout=70)
+
+    reserve(ec2, 1)
+    ec2.deploy("web", 1)
+    ec2.wait_running("web", 1)
+    wait_price(0)
+    del ec2.aws.reservations["cr-1"]
+    wait_price(0.1)
+    ec2.aws.add_reservation("cr-1", 1)
+    wait_price(0)
+
+
 def test_only_reservations_that_a_plain_launch_can_use_are_listed(ec2):
     unusable = [
         {"InstancePlatform": "Windows"},

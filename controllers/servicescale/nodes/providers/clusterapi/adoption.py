@@ -49,8 +49,10 @@ async def adopt_machine(management: ManagementClient, launch: Launch, provider_i
     return machine
 
 
-async def release_machine(management: ManagementClient, machine: Machine, group: MachineDeployment | None) -> None:
-    """Undo an adoption, and leave the Machine running. `group` is given if its ledger has the claim."""
-    if group:
-        await management.update_group(group, group.ledger.remove_claim(machine.token))
-    await management.patch_machine_metadata(machine, {"labels": {TOKEN: None}, "annotations": {RECEIPT: None}})
+async def release_claim(management: ManagementClient, token: str) -> None:
+    """Undo an adoption, and leave the count and the Machine. Cluster API may have replaced the Machine since."""
+    for group in await management.list_groups():
+        if token in group.ledger.claims:
+            await management.update_group(group, group.ledger.remove_claim(token))
+    if machine := await management.find_machine(token):
+        await management.patch_machine_metadata(machine, {"labels": {TOKEN: None}, "annotations": {RECEIPT: None}})

@@ -113,6 +113,10 @@ class ClusterApiProvider(Provider):
                 unclaimed.append(UnclaimedInstances(group.name, provider_ids, adoption.count_adoptable(group)))
         return unclaimed
 
+    async def release(self, node_class: NodeClass, token: str) -> None:
+        async with self._open_management(node_class) as management, self._resize_lock:
+            await adoption.release_claim(management, token)
+
     async def _advance_launch(self, management: ManagementClient, launch: Launch) -> Machine | None:
         """Take one step: give the claim a replica, or assign a new Machine to a claim that has a replica."""
         groups = await management.list_groups()
@@ -261,7 +265,7 @@ async def _cancel_adoption(management: ManagementClient, token: str) -> bool:
     machine = await management.find_machine(token)
     if machine is None or not machine.receipt.adopted:
         return False
-    await adoption.release_machine(management, machine, _find_group_with_claim(await management.list_groups(), token))
+    await adoption.release_claim(management, token)
     return True
 
 

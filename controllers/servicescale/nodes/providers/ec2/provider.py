@@ -11,13 +11,13 @@ from functools import partial
 from typing import NamedTuple
 
 from nodepack import InstanceType
-from nodepack.requirements import RESERVATION_ID
 from servicescale.api.conditions import ConditionUpdate
 from servicescale.api.keys import Json
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.catalog.published import decode_catalog
+from servicescale.catalog.reservations import has_lost_reservation
 from servicescale.nodes.providers.ec2 import events, ownership
 from servicescale.nodes.providers.ec2.client import AwsSession
 from servicescale.nodes.providers.ec2.discovery import (
@@ -191,8 +191,7 @@ class Ec2Provider(Provider):
         profile = details.get(ownership.INSTANCE_PROFILE)
         if profile and profile not in (resources.matching_instance_profiles or [resources.instance_profile]):
             return "InstanceProfileDrifted"
-        reservation_ids = [reservation.id for reservation in node_class.status.capacity_reservations or ()]
-        if claim.metadata.labels.get(RESERVATION_ID) not in (None, *reservation_ids):
+        if has_lost_reservation(claim, node_class):
             return "CapacityReservationDrifted"
         return None
 
