@@ -12,13 +12,16 @@ from tests.runtime.builders import put, start_scripted
 BUILDS = select_groups(GROUPS, GroupOptions("all"))
 
 
-def test_all_groups_in_one_process_watch_each_resource_once(env):
+def test_all_groups_in_one_process_watch_each_object_once(env):
     process = env.start(**BUILDS)
     env.advance(10)
-    watches = Counter(watch.resource for watch in env.server.open_watches)
+    watches = Counter(watch.resource for watch in env.server.open_watches if watch.resource != PODS)
     assert set(watches.values()) == {1}
-    assert {PDBS, PODS, SERVICE_SCALES} <= watches.keys()
-    assert len(list(process.context.caches)) > len(watches), "some watch must feed several caches"
+    assert {PDBS, SERVICE_SCALES} <= watches.keys()
+    # A field selector has no "or", so failed pods need a watch of their own. No pod is in both.
+    pod_selectors = [watch.params["fieldSelector"] for watch in env.server.open_watches if watch.resource == PODS]
+    assert sorted(pod_selectors) == ["status.phase!=Succeeded,status.phase!=Failed", "status.phase=Failed"]
+    assert len(list(process.context.caches)) > len(env.server.open_watches), "some watch must feed several caches"
 
 
 def test_a_missing_crd_is_named(env):
