@@ -43,6 +43,12 @@ def test_which_of_ten_nodes_are_repaired(settings, unhealthy, repaired):
     assert [match.claim.name for match in decision.to_repair] == repaired
 
 
+def test_a_claim_that_cannot_be_deleted_holds_up_no_other():
+    members = [member("a", 40), member("b", 30)]
+    decision = decide_repairs(NodeRepair.parse({"maxUnhealthy": "100%"}), members, NOW, refused={"a"})
+    assert [match.claim.name for match in decision.to_repair] == ["b"]
+
+
 def test_repair_is_opt_in_stops_while_too_many_are_unhealthy_and_passes_a_pdb(cluster):
     def set_condition(node, status):
         since = format_time(cluster.env.clock.now() - timedelta(hours=1), "seconds")

@@ -1,6 +1,6 @@
 """Which of a pool's unhealthy nodes are replaced now. Nothing here does I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -61,9 +61,12 @@ def find_unhealthy(settings: NodeRepair, claim: NodeClaim, node: StateNode) -> U
 
 
 def decide_repairs(
-    settings: NodeRepair, members: Sequence[tuple[NodeClaim, StateNode]], now: datetime
+    settings: NodeRepair, members: Sequence[tuple[NodeClaim, StateNode]], now: datetime, refused: Collection[str] = ()
 ) -> RepairDecision:
-    """`members` are the pool's initialized nodes. A node that never initializes is ended by its class's timeouts."""
+    """`members` are the pool's initialized nodes. A node that never initializes is ended by its class's timeouts.
+
+    `refused` names the claims that could not be deleted. They come last, or they would hold up all the others.
+    """
     unhealthy = [match for claim, node in members if (match := find_unhealthy(settings, claim, node))]
     if len(unhealthy) > resolve_int_or_percent(settings.max_unhealthy, len(members)):
         counts = f"{len(unhealthy)} of {len(members)}"
@@ -72,7 +75,7 @@ def decide_repairs(
 
     unprotected = [match for match in unhealthy if not find_protecting_annotation(match.node, match.claim)]
     due = [match for match in unprotected if match.due_at <= now]
-    due.sort(key=lambda match: (match.due_at, match.claim.name))
+    due.sort(key=lambda match: (match.claim.name in refused, match.due_at, match.claim.name))
     started = [match for match in due if match.claim.is_deleting]
     waiting = [match for match in due if not match.claim.is_deleting]
     allowed = max(0, resolve_int_or_percent(settings.max_parallel, len(members)) - len(started))

@@ -29,7 +29,7 @@ _repairs = metrics.meter.create_counter("servicescale.nodes.repairs", "", "Unhea
 
 
 class RepairController(Controller[Key]):
-    """Its keys are NodePools. It keeps no state: the nodes' conditions hold the times."""
+    """Its keys are NodePools. A restart loses which deletions were refused, and each is tried once more."""
 
     name = "repair"
     workers = 1
@@ -40,6 +40,7 @@ class RepairController(Controller[Key]):
         self._client = client
         self._state = state
         self._cluster = state.cluster
+        self._refused_claims: set[str] = set()
         self._cluster.pools.subscribe(lambda key, _, __: self.enqueue(key))
         self._cluster.claims.subscribe(self._on_claim)
         self._cluster.nodes.subscribe(self._on_node)
@@ -79,7 +80,7 @@ class RepairController(Controller[Key]):
             node = self._cluster.find_node(claim)
             if node and claim.is_initialized:
                 members.append((claim, node))
-        return decide_repairs(settings, members, self.clock.now())
+        return decide_repairs(settings, members, self.clock.now(), self._refused_claims)
 
     async def _repair(self, match: UnhealthyNode) -> None:
         claim = match.claim
@@ -92,6 +93,7 @@ class RepairController(Controller[Key]):
         except ApiError as error:
             if not error.is_permanent:
                 raise
+            self._refused_claims.add(claim.name)
             self._client.record_claim_event(claim, Event.warning("RepairRefused", str(error)))
 
     async def _set_deadline(self, key: Key) -> None:
@@ -121,7 +123,9 @@ class RepairController(Controller[Key]):
         if pool and pool.spec.repair:
             self.enqueue(pool.metadata.key, delay=_DEBOUNCE_SECONDS)
 
-    def _on_claim(self, _: Key, old: NodeClaim | None, new: NodeClaim | None) -> None:
+    def _on_claim(self, key: Key, old: NodeClaim | None, new: NodeClaim | None) -> None:
+        if new is None:
+            self._refused_claims.discard(key.name)
         self._enqueue_pool_of(new or old)
 
     def _on_node(self, _: Key, old: StateNode | None, new: StateNode | None) -> None:
