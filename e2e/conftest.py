@@ -18,7 +18,9 @@ from servicescale.sandbox.lifecycle import running  # noqa: E402
 from servicescale.sandbox.options import Options  # noqa: E402
 
 _SKIP_REASONS = {
+    "kind": "needs the real kubelet and network of --backend kind; has never been run",
     "kubelet": "needs the simulated kubelet",
+    "no_backend": "uses no cluster, or one of its own",
     "processes": "needs the controllers as local processes, behind a fault proxy",
     "sandbox": "needs the sandbox's own files and processes",
 }
@@ -31,6 +33,12 @@ def pytest_addoption(parser):
         default="sandbox",
         help="The cluster of the end-to-end tests. `existing` needs --kubeconfig, and a cluster that you can spare.",
     )
+    parser.addoption(
+        "--kind-setup-seconds",
+        type=int,
+        default=1200,
+        help="The time limit for building the images and creating the kind cluster.",
+    )
 
 
 def pytest_configure(config):
@@ -38,8 +46,10 @@ def pytest_configure(config):
     backend, named = _backend(config), config.getoption("kubeconfig")
     if backend == "existing" and not (named and Path(named).is_file()):
         raise pytest.UsageError("--backend existing needs --kubeconfig FILE, naming a file that exists")
-    if backend == "sandbox" and named:
+    if backend != "existing" and named:
         raise pytest.UsageError("--kubeconfig needs --backend existing")
+    if backend != "sandbox" and (config.getoption("numprocesses") or 0) > 1:
+        raise pytest.UsageError(f"--backend {backend} has one cluster, which several workers cannot share; drop -n")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,14 +58,17 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         for feature in lacking & _find_needed_features(item):
             item.add_marker(pytest.mark.skip(reason=_SKIP_REASONS[feature]))
+        if _backend(config) == "kind" and not item.get_closest_marker("timeout"):
+            # The first test's fixtures build the images and the cluster, which has a limit of its own.
+            item.add_marker(pytest.mark.timeout(func_only=True))
 
 
 def _find_lacking_features(config):
     if _backend(config) == "sandbox":
-        return set()
+        return {"kind"}
     if _backend(config) == "kind":
-        return set(_SKIP_REASONS)
-    lacking = {"sandbox"}
+        return set(_SKIP_REASONS) - {"kind"}
+    lacking = {"kind", "sandbox"}
     with ClusterClient(Path(config.getoption("kubeconfig")).absolute(), bin_dir=None, scratch=None) as cluster:
         if not is_sandbox(cluster):
             lacking.add("kubelet")
@@ -66,6 +79,8 @@ def _find_lacking_features(config):
 
 def _find_needed_features(item):
     needed = {marker.name for marker in item.iter_markers()}
+    if "cluster" not in item.fixturenames:
+        needed.add("no_backend")
     if "sandbox" in item.fixturenames:
         needed.add("sandbox")
     if "node_process" in item.fixturenames:
@@ -90,7 +105,7 @@ def cluster(request, tmp_path_factory):
         case "sandbox":
             kubeconfig = request.getfixturevalue("sandbox").kubeconfig
         case "kind":
-            kubeconfig = request.getfixturevalue("kind_cluster").kubeconfig_path
+            kubeconfig = kind.set_up_cluster(request).kubeconfig_path
         case _:
             kubeconfig = Path(request.config.getoption("kubeconfig"))
     with ClusterClient(
@@ -108,7 +123,6 @@ def cluster(request, tmp_path_factory):
 def shared_operator(request, cluster, tmp_path_factory):
     directory = tmp_path_factory.mktemp("operator")
     if _backend(request.config) == "kind":
-        kind.load_images(request.getfixturevalue("kind_cluster"))
         yield OperatorPods(cluster, directory, kind.IMAGE)
         return
     with Operator(cluster, directory) as operator:
