@@ -90,7 +90,7 @@ class Credentials:
         self._was_rejected = False
 
     async def _load(self) -> None:
-        _ensure_home()
+        ensure_home()
         # Importing this takes most of a second, which commands that need no cluster should not pay.
         from kubernetes_asyncio import client, config
 
@@ -165,7 +165,7 @@ class Credentials:
 
 def find_kubeconfigs(kubeconfig: str | None, *, may_use_service_account: bool = False) -> list[Path]:
     """Return the files that kubectl would read, or none if the pod's service account is to be used."""
-    _ensure_home()
+    ensure_home()
     listed = kubeconfig or os.environ.get("KUBECONFIG", "")
     paths = [Path(part) for part in listed.split(os.pathsep) if part] or [Path.home() / ".kube" / "config"]
     # A pod's user may not be allowed into its home directory, and `is_file` would raise for that.
@@ -180,7 +180,7 @@ def find_kubeconfigs(kubeconfig: str | None, *, may_use_service_account: bool = 
     )
 
 
-def _ensure_home() -> None:
+def ensure_home() -> None:
     """A pod's user may have no home directory, and the library needs one when it is imported."""
     try:
         Path.home()

@@ -46,7 +46,10 @@ def webhook(
     context: flags.ContextOption = None,
 ) -> None:
     """Serve the admission webhooks until SIGTERM or Ctrl-C."""
-    from servicescale.runtime import probes, telemetry
+    from servicescale.runtime import credentials, probes, telemetry
+
+    # The server imports kopf, which imports the Kubernetes client.
+    credentials.ensure_home()
     from servicescale.webhooks import server
 
     builders = {name: _WEBHOOKS[name] for name in flags.parse_choices("--webhooks", webhooks, _WEBHOOKS)}
