@@ -85,6 +85,9 @@ def root(
     """
 
 
+_SANDBOX_MODULES = ("psutil", "rattler", "trustme")
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Escape what the locale cannot encode, as stderr does.
@@ -95,3 +98,9 @@ def main() -> None:
     except UserError as error:
         terminal.fail(error)
         raise SystemExit(error.exit_code) from None
+    except ModuleNotFoundError as error:
+        if error.name not in _SANDBOX_MODULES:
+            raise
+        problem = f"the sandbox needs the module {error.name}, which the container image leaves out"
+        terminal.fail(UserError(f"{problem}; run this from an install with pip or uv"))
+        raise SystemExit(1) from None
