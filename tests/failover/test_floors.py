@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from servicescale.failover.planning import tier_order
+from servicescale.failover.planning import karpenter, tier_order
 from servicescale.runtime.resources import PODS
 from tests.failover.builders import RETURNING, workload
 from tests.failover.simulated_cluster import put_all
@@ -80,6 +80,20 @@ def test_a_less_critical_tier_gives_back_its_raise_and_gets_it_again(env, cluste
     cluster.set_node_ready("node-0", True)
     wait_ready(cluster, pay=4, search=6)
     assert cluster.list_counts("search") == [3, 6, 4, 5, 6]
+
+
+def test_a_tier_that_gives_back_its_raise_is_waited_for_while_a_pool_can_launch_its_node(env, cluster):
+    env.server.serve(karpenter.POOLS)
+    env.server.serve(karpenter.CLAIMS)
+    env.server.put(karpenter.POOLS, {"metadata": {"name": "main"}, "spec": {"template": {"spec": {}}}})
+    cluster.start(10, {"pay": (2, 0), "search": (3, 2)}, scaleUp=TWO_RAISED)
+    cluster.engage()
+    cluster.activate(percent={"0": 300})
+    wait_ready(cluster, pay=6, search=4)
+    env.assert_stays(lambda: (cluster.status["phase"], cluster.blocked) == ("Engaging", {}), 3)
+    cluster.add_node(2)
+    cluster.wait_phase("Active")
+    assert (cluster.ready, cluster.list_counts("search")) == ({"pay": 6, "search": 6}, [3, 6, 4, 6])
 
 
 def test_a_floor_is_held_no_lower_than_its_base_and_not_for_ever(env, cluster, monkeypatch):

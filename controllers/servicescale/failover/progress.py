@@ -201,7 +201,8 @@ def _explain_raise(failover: Failover, scale: ServiceScale, intent: Intent, full
     """`full` is the floor of the rules, from which the planner may have moved the one in `intent`."""
     order = read_floor_order(failover, intent)
     if order.reason is IntentReason.YIELDING:
-        return WaitCause(f"its floor is held at {order.replicas}, as more critical tiers need the room", is_stuck=True)
+        # Only the planner knows whether a new node will end the wait.
+        return WaitCause(f"its floor is held at {order.replicas}, as more critical tiers need the room")
     if order.reason is IntentReason.REPLACING and full:
         # The lost pods are part of the count, and will not become ready.
         return _explain_unready(scale, full.min_replicas)

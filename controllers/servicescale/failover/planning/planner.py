@@ -88,7 +88,8 @@ def plan_active(
         status = replace(status, needed=_compute_needed(demand), freeing=_compute_freeing(demand))
     elif may_restore:
         caps = restore.compute_restored_caps(demand)
-    return ShedDecision(status, caps, ordered.floors, _count_outstanding(ordered.demand), find_wait_causes(demand))
+    wait_causes = {**find_wait_causes(demand), **ordered.wait_causes}
+    return ShedDecision(status, caps, ordered.floors, _count_outstanding(ordered.demand), wait_causes)
 
 
 def plan_failback(

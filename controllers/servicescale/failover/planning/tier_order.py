@@ -14,6 +14,7 @@ from nodepack import Cluster, pack
 from nodepack import Workload as PodGroup
 from nodepack.rehearsal import SchedulerSimulation, remove_pods
 from servicescale.api.keys import Key
+from servicescale.api.wording import pluralize
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.cluster.scale_down import PodsByWorkload
 from servicescale.failover.floors import BY_RULES, FloorOrder
@@ -23,6 +24,7 @@ from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import AdmittedShed
 from servicescale.failover.planning.shedding import Victim
 from servicescale.failover.reasons import IntentReason
+from servicescale.failover.results import WaitCause
 from servicescale.workloads.refs import WorkloadRef
 
 # An autoscaler that the planner cannot read adds nodes only for pending pods. So a floor that has been held for this
@@ -36,6 +38,8 @@ class OrderedRaise(NamedTuple):
     shed: shedding.MinimumShed
     floors: Mapping[Key, FloorOrder]
     """The floors that must move."""
+    wait_causes: Mapping[Key, WaitCause]
+    """For the held services that no new node would help. The others are waited for."""
 
 
 def order_raise(admitted: AdmittedShed) -> OrderedRaise:
@@ -43,8 +47,11 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
     services = [service for service in demand.raised if not service.is_stuck]
     is_contested = bool(shed.unplaced) and len({service.tier for service in services}) > 1
     held_floors = {}
+    wait_causes = {}
     if is_contested or any(service.is_yielding for service in services):
-        held_floors = _RoomByTier(demand, services).compute_held_floors()
+        room = _RoomByTier(demand, services)
+        held_floors = room.compute_held_floors()
+        wait_causes = room.wait_causes
     floors = {}
     limits = {}
     for service in services:
@@ -59,7 +66,7 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
     if limits:
         demand = demand.limit_raises(limits)
         shed = shedding.compute_minimum_shed(demand)
-    return OrderedRaise(demand, shed, floors)
+    return OrderedRaise(demand, shed, floors, wait_causes)
 
 
 def _count_serving(demand: FailoverDemand, service: PlannedService, floor: int) -> int:
@@ -73,6 +80,7 @@ class _RoomByTier:
     """Schedules tier after tier in the room that the deepest shed leaves. Each may take the raise of those after it."""
 
     def __init__(self, demand: FailoverDemand, services: Sequence[PlannedService]) -> None:
+        self.wait_causes: dict[Key, WaitCause] = {}
         self._demand = demand
         self._tiers = [list(members) for _, members in groupby(services, key=lambda service: service.tier)]
         self._giving_back: set[WorkloadRef] = set()
@@ -156,7 +164,10 @@ class _RoomByTier:
         short: Counter[WorkloadRef] = Counter()
         for group in unplaced:
             short[group.key] += group.count
-        launchable = _count_launchable(unplaced, self._cluster) if may_grow else Counter()
+        launchable = _count_launchable(unplaced, self._cluster)
+        self.wait_causes |= _explain_missing_room(services, short - launchable)
+        if not may_grow:
+            launchable.clear()
         floors = {}
         for service in services:
             workload = service.workload
@@ -180,6 +191,15 @@ class _RoomByTier:
 
     def _index_pods(self) -> PodsByWorkload:
         return PodsByWorkload(self._cluster, lost_nodes=self._demand.lost_nodes)
+
+
+def _explain_missing_room(services: Sequence[PlannedService], missing: Counter[WorkloadRef]) -> dict[Key, WaitCause]:
+    causes = {}
+    for service in services:
+        if service.is_yielding and missing[service.workload]:
+            pods = pluralize(missing[service.workload], "more pod")
+            causes[service.key] = WaitCause(f"no pool can launch a node for {pods}", is_stuck=True)
+    return causes
 
 
 def _count_launchable(groups: Sequence[PodGroup], cluster: Cluster) -> Counter[WorkloadRef]:

@@ -73,7 +73,9 @@ async def run_steps(api: Api, pause_seconds: float = 0) -> None:
     engaged = normal | {"checkout": 8, "payments": 3, "search": 6, "reports": 2, "training": 0}
     await _check_and_show(api, engaged, launched_nodes=0)
 
-    await begin_step("4. Checkout needs more still. The last 4 pods are shed, and a node is launched for the other 3.")
+    await begin_step(
+        "4. Checkout needs 7 more. The last 4 pods are shed, and search lends 3 until a new node is ready."
+    )
     await _start_failover(api, IncidentRequest(percent={"0": 375}), "--percent 0=375 --yes")
     await _check_and_show(api, engaged | {"checkout": 15, "reviews": 1, "reports": 1}, launched_nodes=1)
 
