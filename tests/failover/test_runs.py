@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from servicescale.api.failover_run import FAILOVER_LABEL, MAX_RUNS, MAX_SAMPLES, RunSample
+from servicescale.api.keys import Key
 from servicescale.failover import controllers, run_record
 from servicescale.failover.prometheus import PrometheusSeries, QueryError, QueryResult
-from servicescale.runtime.resources import FAILOVER_RUNS, FAILOVERS
+from servicescale.runtime.resources import FAILOVER_RUNS, FAILOVERS, PODS
 
 SERVICES = {"pay": (4, 0), "batch": (4, 5)}
 GATES = [{"name": "errors", "query": "errors", "max": 1}]
@@ -265,3 +266,24 @@ def test_intents_that_a_sync_wipes_during_a_hold_are_put_back_where_they_stood(e
     cluster.edit_failover(incident={"hold": None})
     cluster.wait_phase("Standby")
     assert (cluster.list_counts("pay"), list(cluster.get_intents("batch"))) == ([4, 8, 6, 4], ["deployment"])
+
+
+def test_the_chart_follows_the_restored_pods_past_the_end_of_the_run(env, cluster):
+    start(cluster, stepPercent=100)
+    cluster.engage()
+    cluster.never_ready.add("batch")
+    cluster.fail_back()
+    ended = wait_run(env, 1, "Passed")["status"]
+    assert ended["samples"][-1]["ready"] == {"0": 4, "5": 0}
+    cluster.never_ready.clear()
+    for pod in env.server.list(PODS):
+        if pod["metadata"]["labels"]["app"] == "batch":
+            env.server.delete(PODS, Key.of(pod))
+    env.advance(4)
+    status = env.server.get(FAILOVER_RUNS, "east-1")["status"]
+    assert status["samples"][-1]["ready"] == {"0": 4, "5": 4}
+    assert status | {"samples": None} == ended | {"samples": None}
+
+    cluster.set_intent("batch", "deployment", {"replicas": 2})
+    env.advance(4)
+    assert env.server.get(FAILOVER_RUNS, "east-1")["status"] == status

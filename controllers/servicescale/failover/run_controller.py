@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from http import HTTPStatus
 
 from servicescale.api.errors import INSTALL_CRDS
@@ -23,6 +23,7 @@ from servicescale.api.failover_run import (
 )
 from servicescale.api.keys import Json, Key
 from servicescale.api.model import TIERS
+from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy, run_record
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.promotion_cache import PromotionCache
@@ -41,6 +42,8 @@ _MIN_WRITE_SECONDS = 0.5
 _MIN_ROUTINE_WRITE_SECONDS = 5
 _MAX_ROUTINE_WRITE_SECONDS = 300
 _ROUTINE_SHARE_OF_AGE = 0.05
+# How often the pods that the last step has restored are counted, until they are ready.
+_STARTING_POLL_SECONDS = 2
 # How often a missing CRD or permission is tried again.
 _REFUSED_RETRY_SECONDS = 30
 # What is kept in memory for one Failover while its runs cannot be read or written.
@@ -48,6 +51,15 @@ _MAX_UNWRITTEN_RUNS = 5
 _MAX_BACKLOG = 20
 # Looks for the unfinished runs of Failovers that were deleted while no controller ran.
 _SWEEP = Key("", "")
+
+
+@dataclass(frozen=True, slots=True)
+class _StartingPods:
+    """A run ends once its intents are removed, when the pods that the last step restores may still be starting."""
+
+    scales: Sequence[ServiceScale]
+    """The services of the chart, with the tiers that they counted as."""
+    deadline: datetime
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +73,7 @@ class _TrackedRun:
     promotions: Promotions | None = None
     """As they last were while engaged. The incident that gives some of them is cleared before the run ends."""
     stored: FailoverRun | None = None
+    starting: _StartingPods | None = None
     written_at: float = 0
     is_refusal_reported: bool = False
 
@@ -82,7 +95,7 @@ class FailoverRunController(Controller[Key]):
         super().__init__(context)
         self._caches = caches
         self._promotions = promotions
-        # By Failover, oldest first. A run is dropped once its end is written.
+        # By Failover, oldest first. A run is dropped once its end and its last sample are written.
         self._tracked: dict[Key, list[_TrackedRun]] = {}
         self.required_caches = caches.informers
         caches.failovers.subscribe(self._on_failover)
@@ -103,6 +116,8 @@ class FailoverRunController(Controller[Key]):
             tracked = runs[0]
             try:
                 wait_seconds = await self._write_run(key, tracked)
+                if not wait_seconds and tracked is runs[-1]:
+                    wait_seconds = await self._chart_starting_pods(tracked)
             except ApiError as error:
                 # A run that someone has deleted is created again.
                 was_stored = tracked.stored is not None
@@ -137,6 +152,24 @@ class FailoverRunController(Controller[Key]):
         tracked.stored = await self._write_status(stored, replace(status, updated_at=self.clock.now()))
         tracked.written_at = self.clock.monotonic()
         return 0
+
+    async def _chart_starting_pods(self, tracked: _TrackedRun) -> float:
+        """Add a sample to a run that has ended. Return the seconds until the next, or 0 if none will follow."""
+        stored = tracked.stored
+        starting = tracked.starting
+        now = self.clock.now()
+        if stored is None or not stored.status.ended_at or starting is None or now > starting.deadline:
+            return 0
+        scales = []
+        for scale in starting.scales:
+            if current := self._caches.scales.get(scale.metadata.key):
+                scales.append(replace(scale, status=current.status))
+        ready_by_tier = _count_ready_pods(scales, has_ended=True)
+        status = run_record.record_late_sample(stored.status, tracked.summary, ready_by_tier, now)
+        if status != stored.status:
+            tracked.stored = await self._write_status(stored, status)
+            tracked.status = status
+        return _STARTING_POLL_SECONDS if _has_starting_pods(scales) else 0
 
     async def _open_run(self, key: Key, tracked: _TrackedRun) -> None:
         """Find or create the FailoverRun, and tidy up the Failover's earlier runs."""
@@ -240,30 +273,45 @@ class FailoverRunController(Controller[Key]):
         if is_engaged or tracked.promotions is None:
             tracked.promotions = self._promotions.get(failover)
         charted_tiers = _list_charted_tiers(failover, tracked.status)
-        ready_by_tier = self._count_ready_pods(failover, summary, charted_tiers, tracked.promotions)
+        scales = self._list_charted_scales(failover, summary, charted_tiers, tracked.promotions)
+        ready_by_tier = _count_ready_pods(scales, has_ended=summary.ended_at is not None)
+        if summary.ended_at and _has_starting_pods(scales):
+            deadline = summary.ended_at + timedelta(seconds=failover.spec.progress_deadline_seconds)
+            tracked.starting = _StartingPods(scales, deadline)
         tracked.add(RunObservation(failover, summary, ready_by_tier, self.clock.now(), interruption))
         # A refused run is tried again on its timer, and not at each change.
         if tracked.stored or not tracked.is_refusal_reported:
             self.enqueue(meta.key)
 
-    def _count_ready_pods(
+    def _list_charted_scales(
         self, failover: Failover, summary: RunSummary, tiers: Sequence[int], promotions: Promotions
-    ) -> dict[str, int]:
-        """Count the same services throughout a run. `status.tiers` leaves each one out once it is restored."""
+    ) -> list[ServiceScale]:
+        """List the same services throughout a run. `status.tiers` leaves each one out once it is restored."""
         incident = Incident(namespaces=summary.namespaces)
         selection = replace(failover, spec=replace(failover.spec, incident=incident))
-        counts = Counter[str]()
+        scales = []
         for scale in apply_promotions(self._caches.scales, promotions):
             if scale.spec.tier not in tiers:
                 continue
             namespace_labels = self._caches.namespaces.get(Key("", scale.metadata.namespace)) or {}
             if policy.is_selected(selection, scale, namespace_labels):
-                ready = scale.status.ready_replicas
-                if summary.ended_at and scale.status.desired_replicas is not None:
-                    # The failback does not wait for the pods that the last step removes, and no later sample will.
-                    ready = min(ready, scale.status.desired_replicas)
-                counts[str(scale.spec.tier)] += ready
-        return dict(sorted(counts.items()))
+                scales.append(scale)
+        return scales
+
+
+def _count_ready_pods(scales: Sequence[ServiceScale], *, has_ended: bool) -> dict[str, int]:
+    counts = Counter[str]()
+    for scale in scales:
+        ready = scale.status.ready_replicas
+        if has_ended and scale.status.desired_replicas is not None:
+            # Neither the failback nor the chart waits for the pods that the last step removes.
+            ready = min(ready, scale.status.desired_replicas)
+        counts[str(scale.spec.tier)] += ready
+    return dict(sorted(counts.items()))
+
+
+def _has_starting_pods(scales: Sequence[ServiceScale]) -> bool:
+    return any(scale.status.ready_replicas < (scale.status.desired_replicas or 0) for scale in scales)
 
 
 def _identify_run(failover: Failover | None) -> tuple[str, datetime] | None:

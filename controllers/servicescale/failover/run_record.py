@@ -44,7 +44,7 @@ class RunObservation(NamedTuple):
 
 
 def record_observation(run: FailoverRunStatus, observation: RunObservation) -> FailoverRunStatus:
-    """A run that has ended never changes again."""
+    """No observation changes a run that has ended."""
     if run.ended_at:
         return run
     failover = observation.failover
@@ -78,6 +78,14 @@ def record_observation(run: FailoverRunStatus, observation: RunObservation) -> F
     if observation.interruption or summary.ended_at:
         run = _close(run, now)
     return _set_verdict(_truncate(run), _judge(run), now)
+
+
+def record_late_sample(
+    run: FailoverRunStatus, summary: RunSummary, ready_by_tier: Mapping[str, int], now: datetime
+) -> FailoverRunStatus:
+    """Carry the chart on past the run's end. The verdict and the times stay as they are."""
+    sample = RunSample(seconds=_count_seconds(summary, now), ready=dict(ready_by_tier))
+    return replace(run, samples=add_sample(run.samples, sample))
 
 
 def close_abandoned(run: FailoverRunStatus, started_at: datetime) -> FailoverRunStatus:
