@@ -55,3 +55,12 @@ def test_an_error_replaces_the_answer(env):
     source.ask()
     source.version = -1
     assert [source.ask(), source.answer.error] == [None, "no such zone"]
+
+
+def test_a_very_slow_answer_stays_while_a_page_keeps_asking(env):
+    source = SlowInput(env, 15)
+    answers = []
+    for _ in range(12):
+        answers.append(source.ask())
+        env.advance(5)
+    assert (set(answers[3:]), source.runs) == ({"version 0"}, 2)

@@ -7,10 +7,13 @@ from datetime import timedelta
 import pytest
 import typer
 
+from servicescale.cli.commands.ui import resolve_kubeconfig
 from servicescale.cli.main import app
 from servicescale.console.links import Links
 from servicescale.console.pages.services import ROWS_PER_PAGE
 from servicescale.console.rendering import format_distance
+from servicescale.failover.planning import oneshot
+from servicescale.operations.status.summary import ClusterSummary
 from servicescale.runtime.resources import (
     FAILOVER_RUNS,
     FAILOVERS,
@@ -127,6 +130,15 @@ def test_what_if(env, console, fleet, query, expected):
     assert env.server.find_calls(verb="write") == []
 
 
+def test_an_old_plan_is_not_shown_while_another_is_computed(env, console, fleet, monkeypatch):
+    console.watch()
+    assert "Viable" in console.read("what-if")
+    env.advance(25)
+    monkeypatch.setattr(oneshot, "plan_in_thread", lambda *_: env.clock.sleep(60))
+    assert "Planning…" in console.read("what-if", tier0="300")
+    assert "Planning…" in console.read("what-if")
+
+
 def test_services_are_searched_filtered_and_paged(env, console):
     put_service(env.server, "web", 0, dependsOn=["geo", "absent"])
     put_service(env.server, "geo", 4, condition="Stalled", intents={"sale": {"minReplicas": 9, "reason": "Black Week"}})
@@ -219,6 +231,35 @@ def test_every_command_that_a_page_offers_is_one_that_the_cli_takes(env, console
 def test_a_command_names_its_cluster_and_is_safe_to_paste():
     command = Links("/p/", "/home/a b/config").build_command("prod; ls", "explain", "web")
     assert command == ("servicescale explain web", "--context 'prod; ls' --kubeconfig '/home/a b/config'")
+
+
+def test_a_command_names_the_kubeconfig_of_the_consoles_terminal(monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", "/a b:/c")
+    links = Links("/p/", resolve_kubeconfig(None))
+    assert links.build_command("default", "status").target == "--context default --kubeconfig '/a b:/c'"
+    command = links.add_target("default", "kubectl get pods")
+    assert command == ("KUBECONFIG='/a b:/c' kubectl get pods", "--context default")
+    assert resolve_kubeconfig("/d") == "/d"
+
+
+def test_a_partly_readable_cluster_is_not_called_ok(env, console, monkeypatch):
+    monkeypatch.setattr(ClusterSummary, "state", "OK")
+    env.server.fail(403, resource=FAILOVER_RUNS, times=None)
+    console.watch()
+    assert "State east Partial none" in console.read("")
+
+
+@pytest.mark.parametrize("filters", [{}, {"resource": FAILOVER_RUNS}])
+def test_a_run_that_cannot_be_watched_is_not_called_in_progress(env, console, fleet, filters):
+    spec = {"failover": "main", "number": 1, "startedAt": TIME}
+    env.server.put(FAILOVER_RUNS, {"metadata": {"name": "main-1"}, "spec": spec})
+    console.watch()
+    assert console.read("failover").count("Run 1 In progress") == 2
+    env.server.fail(500, times=None, **filters)
+    env.server.cut_watches(FAILOVER_RUNS)
+    env.advance(5)
+    assert console.read("failover").count("Run 1 was in progress") == 2
+    assert "There is no run" not in console.read("failover", run="2")
 
 
 @pytest.mark.parametrize(

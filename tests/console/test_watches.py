@@ -6,6 +6,7 @@ import pytest
 
 from servicescale.api.errors import InputError
 from servicescale.console.health import ViewState
+from servicescale.runtime.client import Api
 from servicescale.runtime.resources import FAILOVER_RUNS, FAILOVERS, MEMBER_CLUSTERS, PODS, SERVICE_SCALES
 
 
@@ -75,5 +76,19 @@ def test_a_changed_kubeconfig_is_tried_at_once(env, console):
 
     cluster = console.watch(connect=connect)
     assert (cluster.health.state, cluster.health.message) == (ViewState.UNREACHABLE, "cannot use the kubeconfig")
+    console.config_version = 1
+    wait_for_state(env, cluster, ViewState.LIVE, 3)
+
+
+def test_an_unexpected_answer_does_not_leave_a_cluster_live(env, console, monkeypatch):
+    async def discover_without_names(_api, _version):
+        return [{}]
+
+    cluster = console.watch()
+    assert cluster.health.state is ViewState.LIVE
+    env.expect_exceptions(KeyError)
+    with monkeypatch.context() as patch:
+        patch.setattr(Api, "discover", discover_without_names)
+        wait_for_state(env, cluster, ViewState.UNREACHABLE, 3)
     console.config_version = 1
     wait_for_state(env, cluster, ViewState.LIVE, 3)

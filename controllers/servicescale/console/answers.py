@@ -57,9 +57,12 @@ class ClusterAnswers:
             answer = BackgroundAnswer(compute, self.caches.get_planner_version, self._tasks, self._clock)
         self._plans[question] = answer
         idle = [kept for kept, plan in self._plans.items() if not plan.is_computing]
-        if len(idle) == len(self._plans):
-            for kept in idle[:-MAX_KEPT_PLANS]:
-                del self._plans[kept]
+        is_any_computing = len(idle) < len(self._plans)
+        for kept in idle[:-MAX_KEPT_PLANS]:
+            del self._plans[kept]
+        if is_any_computing:
+            answer.record_request()
+        else:
             await answer.refresh()
         return answer
 

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # An answer is computed again after this long even if no object has changed, since intents expire and deadlines pass.
 MAX_AGE_SECONDS = 10
+# An answer that no page has asked for in this long is dropped, since it would mislead while the next is computed.
+_MAX_IDLE_SECONDS = 20
 # After each computation comes a pause of so many times its length, which leaves most of the CPU to watches and pages.
 PAUSE_FACTOR = 2
 # How long a request waits for a computation, before it shows the previous answer or says that there is none yet.
@@ -46,18 +48,24 @@ class BackgroundAnswer(Generic[T]):
         self._version: object = None
         self._paused_until = -math.inf
         self._expires_at = -math.inf
+        self._asked_at = -math.inf
 
     @property
     def is_computing(self) -> bool:
         return self._task is not None and not self._task.done()
 
+    def record_request(self) -> None:
+        now = self._clock.monotonic()
+        if now > self._asked_at + _MAX_IDLE_SECONDS:
+            self.value = None
+            self.error = ""
+        self._asked_at = now
+
     async def refresh(self) -> None:
         """Start a computation if one is due, and give it a moment to finish."""
+        self.record_request()
         if self.is_computing or not self._is_due():
             return
-        if self._clock.monotonic() > self._expires_at + MAX_AGE_SECONDS:
-            # No page has asked for a while, and so old an answer would mislead.
-            self.value = None
         self._task = self._tasks.start("computation of an answer", self._run())
         await asyncio.wait([self._task], timeout=_MAX_WAIT_SECONDS)
 

@@ -1,5 +1,6 @@
 """The addresses of the pages, and the commands that a page offers to copy."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +17,7 @@ class ShellCommand(NamedTuple):
 class Links:
     # The path under which all pages are served, with a slash at each end.
     prefix: str
-    # As given to `--kubeconfig`, made absolute.
+    # From `--kubeconfig` or $KUBECONFIG, made absolute. It may list several files.
     kubeconfig: str | None
 
     def build_url(self, path: str, /, **parameters: object) -> str:
@@ -31,6 +32,9 @@ class Links:
     def add_target(self, context: str, command: str) -> ShellCommand:
         """A command always names its context, since the terminal's current context may be another cluster."""
         target = ["--context", context]
-        if self.kubeconfig:
+        if self.kubeconfig and os.pathsep in self.kubeconfig and command.startswith("kubectl "):
+            # The flag of kubectl takes only one file.
+            command = f"KUBECONFIG={shlex.quote(self.kubeconfig)} {command}"
+        elif self.kubeconfig:
             target += ["--kubeconfig", self.kubeconfig]
         return ShellCommand(command, shlex.join(target))

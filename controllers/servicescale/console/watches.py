@@ -1,6 +1,7 @@
 """The connection to one cluster. Each has tasks of its own, so one that hangs holds up no other."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
@@ -15,6 +16,8 @@ from servicescale.runtime.client import Api
 from servicescale.runtime.clock import SYSTEM_CLOCK, Clock
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 # A watch of a cluster that has stopped answering is merely silent, so the API server is also asked directly.
 PROBE_INTERVAL_SECONDS = 2
@@ -70,8 +73,11 @@ class WatchedCluster:
             try:
                 async with self._connect() as api:
                     await self._follow(api)
-            except UserError as error:
-                self._connection_problem = ViewHealth(ViewState.UNREACHABLE, str(error))
+            except Exception as error:
+                # If this task ended, the cluster would keep its last state, which may be Live.
+                if not isinstance(error, UserError | ApiError):
+                    log.exception("cannot follow a cluster")
+                self._connection_problem = ViewHealth(ViewState.UNREACHABLE, str(error) or type(error).__name__)
             reconnect_at = self._clock.monotonic() + RECONNECT_SECONDS
             while not self._has_new_config() and self._clock.monotonic() < reconnect_at:
                 await self._clock.sleep(PROBE_INTERVAL_SECONDS)

@@ -44,7 +44,7 @@ def ui(
 
     async def serve() -> None:
         stop = serving.create_stop_event()
-        async with open_console(_make_absolute(kubeconfig), names, port, open_browser=not no_open):
+        async with open_console(resolve_kubeconfig(kubeconfig), names, port, open_browser=not no_open):
             terminal.info(f"The console shows {', '.join(names)}. Ctrl-C stops it.")
             await stop.wait()
 
@@ -80,8 +80,12 @@ def resolve_contexts(kubeconfig: str | None, values: Sequence[str]) -> list[str]
     return [read_context(files, next(iter(names), None)).name]
 
 
-def _make_absolute(kubeconfig: str | None) -> str | None:
-    """The commands that the pages offer must work from any directory."""
+def resolve_kubeconfig(flag: str | None) -> str | None:
+    """The commands that the pages offer must reach the same cluster from any directory, and from any terminal.
+
+    Another terminal has another $KUBECONFIG, in which a context such as `default` may be another cluster.
+    """
+    kubeconfig = flag or os.environ.get("KUBECONFIG")
     if not kubeconfig:
         return None
     return os.pathsep.join(str(Path(part).absolute()) for part in kubeconfig.split(os.pathsep) if part)

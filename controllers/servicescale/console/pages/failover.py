@@ -40,6 +40,7 @@ async def build_page(request: PageRequest) -> PageContent:
         "commands": _suggest_commands(failover, request),
         "has_run_crd": choice.caches.is_installed(RUNS),
         "run_listing": listing,
+        "are_runs_current": choice.cluster.health.is_current and not listing.error,
         "runs": runs,
         "run": run,
         "report": build_report(run, choice.cluster.name) if run else None,

@@ -169,6 +169,11 @@ document.addEventListener("click", async (event) => {
   setTimeout(() => delete button.dataset.copied, COPIED_MS);
 });
 
+function focusField(field) {
+  field.focus();
+  field.select();
+}
+
 function focusRow(step) {
   const links = [...document.querySelectorAll("main tbody th a")];
   const current = links.indexOf(document.activeElement);
@@ -183,7 +188,7 @@ document.addEventListener("keydown", (event) => {
   }
   const target = [...document.querySelectorAll("[data-shortcut]")].find((node) => node.dataset.shortcut === event.key);
   if (target?.href) target.click();
-  else if (target) target.select();
+  else if (target) focusField(target);
   else if (event.key === "j") focusRow(1);
   else if (event.key === "k") focusRow(-1);
   else return;
