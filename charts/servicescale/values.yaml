@@ -61,6 +61,10 @@ healReplicaSets: governed
 # The Prometheus that Failovers' gates are asked of, such as http://prometheus-operated.monitoring:9090.
 prometheusURL: ""
 
+# Let a failover choose which of a service's pods are shed. Its account may then set pods' deletion cost, and no more.
+shedSteering:
+  enabled: false
+
 # Let the group `nodes` serve NodeClasses with `spec.sandbox`, for which it makes up Nodes and writes ConfigMaps.
 sandboxProvider: false
 

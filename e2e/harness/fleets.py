@@ -59,6 +59,8 @@ class FleetCase:
             shed=[{"tiers": [5], "keepPercent": 0}, {"tiers": [3, 4], "keepPercent": self.random.choice((0, 25, 50))}],
         )
         self._wait_settled()
+        # The status tells the plan whether sheds are steered.
+        self.ns.wait_status(FAILOVERS, name, phase="Standby")
         return name
 
     def _fail_over(self, name):

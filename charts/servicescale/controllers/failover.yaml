@@ -1,7 +1,10 @@
-{{- with .Values.prometheusURL }}
 args:
+  {{- with .Values.prometheusURL }}
   - {{ printf "--prometheus-url=%s" . | quote }}
-{{- end }}
+  {{- end }}
+  {{- if .Values.shedSteering.enabled }}
+  - --shed-steering
+  {{- end }}
 observes:
   - {apiGroups: [servicescale.io], resources: [failovers, servicescales], verbs: [get, list, watch]}
   - {apiGroups: [servicescale.io], resources: [failovers/status], verbs: [patch]}
@@ -25,3 +28,7 @@ acts:
   - {apiGroups: [servicescale.io], resources: [failoverruns/status], verbs: [patch]}
   - {apiGroups: [servicescale.io], resources: [failovers, servicescales], verbs: [patch]}
   - {apiGroups: [servicescale.io], resources: [intents], resourceNames: [failover], verbs: [write]}
+  {{- if .Values.shedSteering.enabled }}
+  # The policy servicescale-shed-steering limits this to one annotation.
+  - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  {{- end }}

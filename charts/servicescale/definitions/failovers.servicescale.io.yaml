@@ -922,6 +922,10 @@ spec:
                 required:
                 - viable
                 - checkedAt
+              shedSteering:
+                description: True if the controller chooses which of a service's pods are shed. The plan's `shedReplicas`
+                  assumes that.
+                type: boolean
               capacity:
                 description: The capacity that it needs and the capacity that it is freeing, while it is engaged.
                 type: object

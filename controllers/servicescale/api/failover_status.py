@@ -300,6 +300,8 @@ class FailoverStatus(Status):
     """The latest run: who started it and why, and its objectives. It is kept until the next."""
     plan: FailoverPlan | None = None
     """What engaging it would take. The condition Viable names what stands in the way."""
+    shed_steering: bool | None = None
+    """True if the controller chooses which of a service's pods are shed. The plan's `shedReplicas` assumes that."""
     capacity: Capacity | None = None
     """The capacity that it needs and the capacity that it is freeing, while it is engaged."""
     record: tuple[TierRecord, ...] = ()

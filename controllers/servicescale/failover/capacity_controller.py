@@ -143,7 +143,8 @@ class CapacityController(Controller[Key]):
             decision = await self._run_planner(partial(plan_active, may_restore=may_restore), failover, cluster)
             # A cache that broke during the plan may have been stale at its start.
             if not cluster.list_unhealthy():
-                self._state.order_caps(failover, decision.caps, decision.floors)
+                victims = cluster.choose_victims(decision.pods_to_mark, memory.list_steered_pods())
+                self._state.order_caps(failover, decision.caps, decision.floors, victims)
         is_short = bool(decision.capacity.needed)
         memory.is_waiting_for_pods = is_short and not decision.has_orders
         if is_short:
@@ -236,7 +237,8 @@ class CapacityController(Controller[Key]):
     async def _call_planner(self, plan: PlanFunction[T], failover: Failover, cluster: "PlannerCaches") -> T:
         now = self.clock.now()
         services = self._state.snapshot_services(failover)
-        capacity = cluster.snapshot_capacity(failover, services.scales, now)
+        steered_pods = self._state.get(failover).list_steered_pods()
+        capacity = cluster.snapshot_capacity(failover, services.scales, now, steered_pods)
         return await asyncio.to_thread(plan, failover, services, capacity, now)
 
     def _list_capped_scales(self, failover: Failover) -> list[ServiceScale]:
@@ -313,4 +315,4 @@ def _collect_plan_inputs(failover: Failover) -> object:
     """Return everything about a Failover that its plan depends on."""
     status = failover.status
     failback_percent = status.failback.floor_percent if status.failback else None
-    return failover.metadata.stamp, failover.metadata.finalizers, status.phase, failback_percent
+    return failover.metadata.stamp, failover.metadata.finalizers, status.phase, status.shed_steering, failback_percent

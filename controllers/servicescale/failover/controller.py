@@ -28,13 +28,20 @@ class FailoverController(Controller[Key]):
     workers = 4
 
     def __init__(
-        self, context: Context, caches: FailoverCaches, state: ActivationState, readings: GateReadings
+        self,
+        context: Context,
+        caches: FailoverCaches,
+        state: ActivationState,
+        readings: GateReadings,
+        *,
+        shed_steering: bool = False,
     ) -> None:
         super().__init__(context)
         self._failovers = caches.failovers
         self._scales = caches.scales
         self._state = state
         self._readings = readings
+        self._shed_steering = shed_steering
         self.required_caches = caches.informers
         caches.failovers.subscribe(self._on_failover)
         caches.scales.subscribe(self._on_scale)
@@ -149,6 +156,7 @@ class FailoverController(Controller[Key]):
         """A change of phase also gets a span and an event. A new activation starts a new trace."""
         meta = failover.metadata
         previous = failover.status
+        status = replace(status, shed_steering=self._shed_steering or None)
         is_first_standby = previous.phase is None and status.phase is Phase.STANDBY
         if status.phase is previous.phase or is_first_standby:
             await write_status(self.api, self.events, self._failovers, meta, previous, status)

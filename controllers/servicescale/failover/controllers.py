@@ -15,16 +15,28 @@ from servicescale.failover.state import ActivationState
 from servicescale.runtime.controller import Context, Controller
 
 
-def build_controllers(context: Context, prometheus_url: str | None = None) -> list[Controller[Any]]:
+def build_controllers(
+    context: Context, prometheus_url: str | None = None, *, shed_steering: bool = False
+) -> list[Controller[Any]]:
     url = parse_prometheus_url(prometheus_url) if prometheus_url else None
     readings = GateReadings()
     caches = FailoverCaches(context.caches)
     # The state subscribes first, so it is current by the time a controller hears of a change.
     state = ActivationState(caches, context.clock)
+    marker = None
+    steering_controllers = []
+    if shed_steering and not context.observe:
+        # Only a process that steers needs the code that reads pods before there is a Failover.
+        from servicescale.failover.steering import PodMarker
+        from servicescale.failover.unmark_controller import UnmarkController
+
+        marker = PodMarker(context, caches, state)
+        steering_controllers.append(UnmarkController(context, caches, state))
     return [
-        IntentController(context, caches, state),
+        IntentController(context, caches, state, marker),
         CapacityController(context, caches, state),
-        FailoverController(context, caches, state, readings),
+        FailoverController(context, caches, state, readings, shed_steering=shed_steering),
         GateController(context, caches, readings, partial(query_prometheus, url)),
         FailoverRunController(context, caches, state.promotions),
+        *steering_controllers,
     ]

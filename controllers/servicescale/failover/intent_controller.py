@@ -4,6 +4,7 @@ Each service is its own key in the work queue, so one that cannot be written hol
 """
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
@@ -19,6 +20,9 @@ from servicescale.runtime import tracing
 from servicescale.runtime.controller import Context, Controller, Requeue
 from servicescale.runtime.errors import ApiError
 
+if TYPE_CHECKING:
+    from servicescale.failover.steering import PodMarker
+
 # After this many failures in a row, even a transient error is reported.
 _MAX_UNREPORTED_FAILURES = 6
 # How long a raise waits for the planner to say what must be shed for it.
@@ -28,10 +32,13 @@ _MAX_PLANNER_WAIT_SECONDS = 0.3
 class IntentController(Controller[Key]):
     name = "failover-services"
 
-    def __init__(self, context: Context, caches: FailoverCaches, state: ActivationState) -> None:
+    def __init__(
+        self, context: Context, caches: FailoverCaches, state: ActivationState, marker: "PodMarker | None" = None
+    ) -> None:
         super().__init__(context)
         self._caches = caches
         self._state = state
+        self._marker = marker
         self._scales_by_namespace = caches.scales.index(lambda scale: [scale.metadata.namespace])
         self.required_caches = caches.informers
         caches.failovers.subscribe(self._on_failover)
@@ -46,6 +53,8 @@ class IntentController(Controller[Key]):
         """Enqueue nothing: a Failover's services are enqueued once the failover controller has confirmed it."""
 
     async def reconcile(self, key: Key) -> Requeue | None:
+        if self._marker:
+            await self._marker.mark_victims(key)
         scale = self._caches.scales.get(key)
         requeue = None
         if scale and not scale.metadata.deletion_timestamp:

@@ -22,11 +22,15 @@ from servicescale.failover.results import PlannerResult
 from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
 from servicescale.failover.tiers import apply_promotions
 from servicescale.runtime.clock import Clock
+from servicescale.workloads.refs import WorkloadRef
 
 if TYPE_CHECKING:
     from servicescale.failover.planning.from_cluster import PlannerCaches
 
 P = ParamSpec("P")
+
+# How long after its order a cap may wait for its pods to be marked.
+_MAX_MARKING_SECONDS = 3
 
 
 class Notification(Generic[P]):
@@ -55,6 +59,13 @@ def collect_intent_inputs(failover: Failover, now: datetime) -> IntentInputs:
     return IntentInputs(failover.metadata.stamp, policy.compute_mode(failover, now), failover.status.failback)
 
 
+class SteeredShed(NamedTuple):
+    pods: frozenset[Key]
+    """The pods that the planner has chosen."""
+    deadline: float
+    """The monotonic time from which the cap is written whether or not they are marked."""
+
+
 @dataclass(slots=True)
 class FailoverMemory:
     """What is remembered about one Failover."""
@@ -69,6 +80,8 @@ class FailoverMemory:
     """The planner's caps for this generation of the spec."""
     ordered_floors: dict[Key, FloorOrder] = field(default_factory=dict)
     """The planner's floors for this generation of the spec."""
+    steered_sheds: dict[WorkloadRef, SteeredShed] | None = None
+    """The workloads that are losing some of their pods. None until the first plan of this generation of the spec."""
     has_first_orders: bool = False
     """Whether the planner has answered for this generation of the spec, even if with no cap."""
     result: PlannerResult = field(default_factory=PlannerResult)
@@ -86,6 +99,19 @@ class FailoverMemory:
     is_waiting_for_pods: bool = False
     """Whether no more caps can be lowered, so that the failover only waits for pods."""
 
+    def update_steered_sheds(self, victims: Mapping[WorkloadRef, Collection[Key]], now: float) -> None:
+        """`victims` has the newly chosen pods of every shed that is under way."""
+        previous = self.steered_sheds or {}
+        self.steered_sheds = {}
+        for workload, pods in victims.items():
+            shed = previous.get(workload, SteeredShed(frozenset(), now))
+            if pods:
+                shed = SteeredShed(shed.pods.union(pods), now + _MAX_MARKING_SECONDS)
+            self.steered_sheds[workload] = shed
+
+    def list_steered_pods(self) -> set[Key]:
+        return {pod for shed in (self.steered_sheds or {}).values() for pod in shed.pods}
+
     def forget_deadlines(self) -> None:
         self.sheds = OverdueTracker(SHED_DEADLINE_SECONDS)
         self.raises = OverdueTracker(CREATION_DEADLINE_SECONDS)
@@ -102,6 +128,7 @@ class ActivationState:
     - how long the raised tiers have had their nodes, so restoring a shed tier waits its few seconds again.
     - since when pods have been expected to go or come, so their deadlines start again.
     - what each HPA lately asked for. A floor past an HPA's maximum stays for one more stabilization window.
+    - the pods that were chosen for a shed. Those that were marked stay so until that shed ends.
     - why a write failed, until the write fails again.
     - the base of an intent that was wiped and not yet written again. `status.observedIntents` of the ServiceScale
       has it for a while longer; after that, the base is taken from the base intents anew.
@@ -185,7 +212,11 @@ class ActivationState:
         self.all_intents_due.send(failover)
 
     def order_caps(
-        self, failover: Failover, caps: Mapping[Key, int], floors: Mapping[Key, FloorOrder] | None = None
+        self,
+        failover: Failover,
+        caps: Mapping[Key, int],
+        floors: Mapping[Key, FloorOrder] | None = None,
+        victims: Mapping[WorkloadRef, Collection[Key]] | None = None,
     ) -> None:
         """Have these caps and floors written, unless the Failover has changed since they were computed."""
         now = self._clock.now()
@@ -195,6 +226,7 @@ class ActivationState:
         memory = self.get(failover)
         memory.ordered_caps.update(caps)
         memory.ordered_floors.update(floors or {})
+        memory.update_steered_sheds(victims or {}, self._clock.monotonic())
         self.caps_ordered.send(failover, [*caps, *(floors or ())])
         if not memory.has_first_orders:
             memory.has_first_orders = True
@@ -243,6 +275,7 @@ class ActivationState:
         if new.metadata.stamp != old.metadata.stamp or new.status.failback:
             memory.ordered_caps.clear()
             memory.ordered_floors.clear()
+            memory.steered_sheds = None
             memory.has_first_orders = False
         if new.status.phase not in policy.ENGAGED_PHASES:
             memory.forget_deadlines()

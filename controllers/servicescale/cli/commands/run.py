@@ -69,6 +69,9 @@ def run(
     adopt_namespace_selector: Annotated[
         str, typer.Option(metavar="SELECTOR", help="The namespaces in which it adopts. By default all.")
     ] = "",
+    shed_steering: Annotated[
+        bool, typer.Option("--shed-steering", help="Choose which pods a failover sheds, by their deletion cost.")
+    ] = False,
     listen: serving.ListenOption = None,
     log_level: serving.LogLevelOption = serving.LogLevel.INFO,
     log_format: serving.LogFormatOption = None,
@@ -93,6 +96,7 @@ def run(
         federation_exec_plugins=federation_exec_plugin or (),
         adoption_scope=AdoptionScope.parse(adopt_tier_label, adopt_selector, adopt_namespace_selector),
         prometheus_url=prometheus_url,
+        shed_steering=shed_steering,
     )
     groups = select_groups(flags.parse_choices("--controllers", controllers, GROUPS), options)
     probe_address = probes.parse_address(listen) if listen else None

@@ -25,6 +25,7 @@ class GroupOptions:
     federation_exec_plugins: Sequence[str] = ()
     adoption_scope: AdoptionScope = field(default_factory=AdoptionScope.parse)
     prometheus_url: str | None = None
+    shed_steering: bool = False
 
 
 def _build_scale_group(options: GroupOptions, context: Context) -> Controllers:
@@ -42,7 +43,7 @@ def _build_deployment_group(_: GroupOptions, context: Context) -> Controllers:
 def _build_failover_group(options: GroupOptions, context: Context) -> Controllers:
     from servicescale.failover.controllers import build_controllers
 
-    return build_controllers(context, options.prometheus_url)
+    return build_controllers(context, options.prometheus_url, shed_steering=options.shed_steering)
 
 
 def _build_schedule_group(_: GroupOptions, context: Context) -> Controllers:

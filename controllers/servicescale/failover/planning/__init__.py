@@ -6,7 +6,8 @@ node. From the demand, `shedding` finds the least shed, `restore` what may come 
 which `issues` adds what stands in the way besides room, with `quotas` and `quota_usage`.
 
 While a Failover is engaged, `tier_order` moves floors: up by the pods on lost nodes, and down where a more critical
-tier needs the room. `unknown_room` keeps the room of an unreadable pod from looking free.
+tier needs the room. `unknown_room` keeps the room of an unreadable pod from looking free. Where sheds are steered,
+`steering` names the pods to mark, and forecasts the shed.
 
 `refusals` takes out of the demand the pods that cannot be created, `lost_nodes` the room of nodes that are not ready,
 and `causes` says why a service waits. `peaks` turns the input into what it would be at the peak, and `placement` puts

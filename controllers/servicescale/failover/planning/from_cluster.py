@@ -1,7 +1,7 @@
 """The planner's input, from a cluster. Its caches cost memory, so none is opened until there is a Failover."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -17,6 +17,7 @@ from servicescale.catalog.builtin import load_builtin_catalog
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults, merge_defaults
 from servicescale.cluster.convert.pods import convert_template
 from servicescale.cluster.convert.resources import compute_limits
+from servicescale.cluster.deletion_cost import choose_pods_to_mark, collect_deletion_ranks
 from servicescale.cluster.scale_down import find_stuck_terminating
 from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.pod import StatePod
@@ -141,7 +142,10 @@ class PlannerCaches:
         capacity = self.snapshot_capacity(failover, services.scales, self._factory.clock.now())
         return PlanInput(failover, services, capacity)
 
-    def snapshot_capacity(self, failover: Failover, scales: Iterable[ServiceScale], now: datetime) -> CapacitySnapshot:
+    def snapshot_capacity(
+        self, failover: Failover, scales: Iterable[ServiceScale], now: datetime, steered_pods: Collection[Key] = ()
+    ) -> CapacitySnapshot:
+        """`steered_pods` have been chosen for a shed, and may have yet to be marked."""
         state = self.cluster_state
         defaults = merge_defaults(self._limit_ranges)
         next_pods = {}
@@ -167,7 +171,17 @@ class PlannerCaches:
             unready_nodes={node.name for node in state.nodes if not node.ready},
             with_unready_pods={pod.template.workload_ref for pod in state.pods if _is_running_unready(pod)},
             scheduler_messages=_collect_scheduler_messages(pending),
+            deletion_ranks=collect_deletion_ranks(state.pods, steered_pods) if failover.status.shed_steering else {},
         )
+
+    def choose_victims(
+        self, counts: Mapping[WorkloadRef, Mapping[str, int]], steered_pods: Collection[Key]
+    ) -> dict[WorkloadRef, list[Key]]:
+        """Name the pods that a plan has counted by node."""
+        return {
+            workload: choose_pods_to_mark(self._pods_by_workload.get(workload), by_node, steered_pods)
+            for workload, by_node in counts.items()
+        }
 
     def _list_unreadable(self) -> list[UnreadableObject]:
         # A PDB only ever adds a warning to a plan.

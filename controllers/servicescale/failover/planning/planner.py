@@ -1,5 +1,6 @@
 """The capacity controller's plan for each phase. Each is pure, and slow enough to belong on a thread."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -8,7 +9,7 @@ from servicescale.api.failover import Capacity, Failover, FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
 from servicescale.failover.floors import FloorOrder
-from servicescale.failover.planning import restore, viability
+from servicescale.failover.planning import restore, steering, viability
 from servicescale.failover.planning.assumptions import assess_under, get_assumptions
 from servicescale.failover.planning.causes import find_wait_causes
 from servicescale.failover.planning.demand import FailoverDemand
@@ -46,6 +47,8 @@ class ShedDecision:
     """The floors that must move."""
     outstanding: OutstandingPods
     wait_causes: Mapping[Key, WaitCause]
+    pods_to_mark: Mapping[WorkloadRef, Counter[str]]
+    """As in `steering.count_pods_to_mark`. Empty without steering."""
 
     @property
     def has_orders(self) -> bool:
@@ -89,7 +92,9 @@ def plan_active(
     elif may_restore:
         caps = restore.compute_restored_caps(demand)
     wait_causes = {**find_wait_causes(demand), **ordered.wait_causes}
-    return ShedDecision(status, caps, ordered.floors, _count_outstanding(ordered.demand), wait_causes)
+    to_mark = steering.count_pods_to_mark(ordered.demand, ordered.shed) if failover.status.shed_steering else {}
+    outstanding = _count_outstanding(ordered.demand)
+    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark)
 
 
 def plan_failback(

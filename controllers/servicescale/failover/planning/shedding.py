@@ -2,13 +2,14 @@
 
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodepack import Cluster
 from nodepack import Workload as PodGroup
 from nodepack.rehearsal import PodSlot, SchedulerSimulation
 from servicescale.api.keys import Key
+from servicescale.cluster.deletion_cost import UNRANKED, is_steerable
 from servicescale.cluster.scale_down import NodeRank
 from servicescale.failover import policy
 from servicescale.failover.planning.demand import FailoverDemand
@@ -18,12 +19,14 @@ from servicescale.failover.planning.planned_service import PlannedService
 class Victim(NamedTuple):
     service: PlannedService
     slot: PodSlot
+    is_steerable: bool = False
+    """Whether the pod can be marked, so that it goes before the other such pods of its service."""
 
 
 class ShedCandidates(NamedTuple):
-    leaving: list[PodSlot]
+    leaving: Sequence[PodSlot] = ()
     """The pods that are terminating, or that a cap or a lowered floor has already given up."""
-    victims_by_tier: list[list[Victim]]
+    victims_by_tier: Sequence[Sequence[Victim]] = ()
     """The pods that may follow, in the order in which they are shed."""
 
 
@@ -33,6 +36,9 @@ class MinimumShed:
     """For the services that must go lower than they are."""
     unplaced: Sequence[PodGroup] = ()
     """The raised pods that no shed finds a node for."""
+    victims: Sequence[Victim] = ()
+    candidates: ShedCandidates = field(default_factory=ShedCandidates)
+    """What the victims were chosen from."""
 
 
 def compute_minimum_shed(demand: FailoverDemand) -> MinimumShed:
@@ -46,17 +52,18 @@ def compute_minimum_shed(demand: FailoverDemand) -> MinimumShed:
     def rank_usable_first(node: int) -> int:
         return node - len(is_usable) if is_usable[node] else node
 
-    candidates = list_candidates(demand, rank_usable_first)
+    candidates = list_candidates(demand, rank_usable_first, is_usable if demand.failover.status.shed_steering else None)
     simulation.remove(candidates.leaving)
     simulation.schedule()
     removed: list[Victim] = []
     for victims in candidates.victims_by_tier:
         removed += remove_until_scheduled(simulation, victims, cluster)
-    shed_counts = reprieve_victims(simulation, removed)
-    return MinimumShed(_compute_caps(demand, shed_counts), simulation.list_pending())
+    needed = drop_reprieved(simulation, removed)
+    return MinimumShed(compute_caps(demand, needed), simulation.list_pending(), needed, candidates)
 
 
-def list_candidates(demand: FailoverDemand, rank: NodeRank) -> ShedCandidates:
+def list_candidates(demand: FailoverDemand, rank: NodeRank, steer_to: Sequence[bool] | None = None) -> ShedCandidates:
+    """With `steer_to`, the shed is steered, and the pods on the nodes for which it is true go first."""
     services_by_tier: dict[int, list[PlannedService]] = {tier: [] for tier in policy.list_shed_tiers(demand.failover)}
     for service in demand.sheddable:
         if not service.is_stuck and not service.is_overdue:
@@ -71,18 +78,37 @@ def list_candidates(demand: FailoverDemand, rank: NodeRank) -> ShedCandidates:
         ranked: list[tuple[float, Victim]] = []
         for service in services:
             slots = demand.scheduled.find_victims(service.workload, keep=0, rank=rank)
+            if steer_to and is_steerable(service.workload):
+                victims = _order_for_steering(demand, service, slots, steer_to)
+            else:
+                victims = [Victim(service, slot) for slot in slots]
             given_up = 0 if service.pods_under_cap is None else max(0, len(slots) - service.pods_under_cap)
-            leaving += slots[:given_up]
+            leaving += [victim.slot for victim in victims[:given_up]]
             running = min(len(slots), service.count)
-            sheddable = slots[given_up:][: max(0, running - service.goal)]
+            sheddable = victims[given_up:][: max(0, running - service.goal)]
             # Order victims by the fraction of their service already shed, so that a tier shrinks evenly. The victim
             # itself counts half, so that a small service goes neither first nor last.
             size = max(service.base, service.count, 1)
-            for already_shed, slot in enumerate(sheddable, start=size - running):
-                ranked.append(((already_shed + 0.5) / size, Victim(service, slot)))
+            for already_shed, victim in enumerate(sheddable, start=size - running):
+                ranked.append(((already_shed + 0.5) / size, victim))
         ranked.sort(key=lambda entry: entry[0])
         victims_by_tier.append([victim for _, victim in ranked])
     return ShedCandidates(leaving, victims_by_tier)
+
+
+def _order_for_steering(
+    demand: FailoverDemand, service: PlannedService, slots: Sequence[PodSlot], steer_to: Sequence[bool]
+) -> list[Victim]:
+    """Readiness and the costs that pods have already come first, so an owner's order is kept."""
+    nodes = demand.capacity.cluster.nodes
+    ranks_by_node = demand.capacity.deletion_ranks.get(service.workload, {})
+    unassigned = {node: iter(ranks) for node, ranks in ranks_by_node.items()}
+    ranked = []
+    for slot in slots:
+        ranks = unassigned.get(nodes[slot.node].name)
+        ranked.append((next(ranks, UNRANKED) if ranks else UNRANKED, slot))
+    ranked.sort(key=lambda entry: (entry[0], not steer_to[entry[1].node]))
+    return [Victim(service, slot, is_steerable=rank == UNRANKED) for rank, slot in ranked]
 
 
 def remove_until_scheduled(
@@ -135,17 +161,26 @@ def _take_batch(queue: deque[Victim], pending: Sequence[PodGroup], min_size: int
     return batch
 
 
-def reprieve_victims(simulation: SchedulerSimulation, removed: Sequence[Victim]) -> Counter[Key]:
-    """Put back unneeded victims in reverse order, as scheduler preemption does. Return what each service must shed."""
-    shed_counts: Counter[Key] = Counter()
-    for service, slot in reversed(removed):
-        # A cap only says how many pods go. So a victim cannot stay if a later one of its service must go.
-        if shed_counts[service.key] or not simulation.restore(slot):
-            shed_counts[service.key] += 1
-    return shed_counts
+def drop_reprieved(simulation: SchedulerSimulation, removed: Sequence[Victim]) -> list[Victim]:
+    """Put back unneeded victims in reverse order, as scheduler preemption does, and return the others."""
+    needed = []
+    shedding: set[Key] = set()
+    shedding_in_order: set[Key] = set()
+    for victim in reversed(removed):
+        key = victim.service.key
+        # A cap only says how many pods go. So a victim cannot stay if a later one of its service must go, unless marks
+        # can tell the two apart.
+        must_go = key in (shedding_in_order if victim.is_steerable else shedding)
+        if must_go or not simulation.restore(victim.slot):
+            needed.append(victim)
+            shedding.add(key)
+            if not victim.is_steerable:
+                shedding_in_order.add(key)
+    return needed
 
 
-def _compute_caps(demand: FailoverDemand, shed_counts: Counter[Key]) -> dict[Key, int]:
+def compute_caps(demand: FailoverDemand, victims: Sequence[Victim]) -> dict[Key, int]:
+    shed_counts = Counter(victim.service.key for victim in victims)
     if not shed_counts:
         return {}
     caps = {}

@@ -11,6 +11,7 @@ from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
 from servicescale.cluster.convert.references import References
+from servicescale.cluster.deletion_cost import DeletionRanks
 from servicescale.cluster.scale_down import StuckPods
 from servicescale.eviction.pdb import Pdb
 from servicescale.failover.planning.quotas import Quota
@@ -83,6 +84,8 @@ class CapacitySnapshot:
     """The workloads that have a pod that runs and is not ready."""
     scheduler_messages: Mapping[WorkloadRef, str] = field(default_factory=dict)
     """Why the scheduler has not bound one of each workload's pods."""
+    deletion_ranks: DeletionRanks = field(default_factory=dict)
+    """Read only for a Failover whose sheds are steered."""
 
 
 @dataclass(frozen=True, slots=True)

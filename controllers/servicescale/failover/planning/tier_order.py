@@ -130,8 +130,8 @@ class _RoomByTier:
         for services in reversed(later_tiers):
             if simulation.list_pending():
                 removed += shedding.remove_until_scheduled(simulation, self._list_victims(services), self._cluster)
-        given_back = shedding.reprieve_victims(simulation, removed)
-        self._giving_back.update(victim.service.workload for victim in removed if given_back[victim.service.key])
+        given_back = shedding.drop_reprieved(simulation, removed)
+        self._giving_back.update(victim.service.workload for victim in given_back)
         self._cluster = simulation.build_cluster()
         return simulation.list_pending()
 

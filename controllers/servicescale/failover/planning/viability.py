@@ -17,7 +17,7 @@ from servicescale.api.failover import FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.failover import policy
-from servicescale.failover.planning import shedding
+from servicescale.failover.planning import shedding, steering
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue, find_issues
 from servicescale.failover.planning.planned_service import PlannedService
@@ -106,12 +106,16 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
         goals = {service.key: service.goal for service in demand.services}
         return ViabilityReport(demand.services, goals, (), 0, [oversized])
     demand, shed = compute_admitted_shed(demand)
+    caps = shed.caps
+    # An engaged Failover sheds step by step, and its verdict needs no forecast.
+    if demand.failover.status.shed_steering and not demand.failover.is_in_progress(demand.now):
+        caps = steering.forecast_caps(demand, shed, _count_affordable_runs(demand, demand.unscheduled_raised))
     after = {}
     for service in demand.services:
         if service.is_raised or policy.sheds_all(demand.failover):
             after[service.key] = service.goal
         else:
-            after[service.key] = shed.caps.get(service.key, service.count)
+            after[service.key] = caps.get(service.key, service.count)
 
     results = _run_simulations(demand)
     purchase = _plan_worst_case_purchase(results.failures)
@@ -177,17 +181,21 @@ def _run_simulations(demand: FailoverDemand) -> _SimulationResults:
     if not _find_modelled_raised(demand):
         return _SimulationResults(runs=0, failures=[])
     pods = [*demand.list_other_pending(), *demand.unscheduled_raised]
-    size = sum(group.count for group in pods)
-    for node in demand.capacity.cluster.nodes:
-        size += len({group.key for group in node.pods})
-    affordable_runs = _MAX_SIMULATED_PODS // max(1, size)
-    runs = max(_MIN_SIMULATIONS, min(_MAX_SIMULATIONS, affordable_runs))
+    runs = _count_affordable_runs(demand, pods)
     failures = []
     for seed in range(runs):
         simulation = _simulate(demand, pods, seed)
         if unscheduled := _list_stranded(demand, simulation):
             failures.append(_FailedSimulation(unscheduled, simulation))
     return _SimulationResults(runs, failures)
+
+
+def _count_affordable_runs(demand: FailoverDemand, pods: Sequence[PodGroup]) -> int:
+    size = sum(group.count for group in pods)
+    for node in demand.capacity.cluster.nodes:
+        size += len({group.key for group in node.pods})
+    affordable_runs = _MAX_SIMULATED_PODS // max(1, size)
+    return max(_MIN_SIMULATIONS, min(_MAX_SIMULATIONS, affordable_runs))
 
 
 def fits_in_simulations(demand: FailoverDemand, seeds: Iterable[int]) -> bool:

@@ -16,6 +16,7 @@ class AssumptionFlags:
 
     without_zone: str | None = None
     at: str | None = None
+    shed_steering: bool | None = None
 
     def __post_init__(self) -> None:
         if self.at is not None and self.at.lower() not in ("now", "peak"):
@@ -33,4 +34,6 @@ class AssumptionFlags:
             special_values = {ANY_ZONE.lower(): ANY_ZONE, _NO_ZONE: None}
             zone = special_values.get(self.without_zone.lower(), self.without_zone)
             assumptions = replace(assumptions, without_zone=zone)
+        if self.shed_steering is not None:
+            failover = replace(failover, status=replace(failover.status, shed_steering=self.shed_steering))
         return replace(failover, spec=replace(failover.spec, viability=assumptions))

@@ -89,6 +89,7 @@ def dump_plan(plan: oneshot.OneShotPlan, calls: CallGraph | None = None) -> Json
         "nodes": [dump_new_node(node) for node in plan.report.new_nodes],
         "obstacles": dump_issues(issues),
         "assumptions": plan.assumptions.dump(),
+        "shedSteering": bool(source.failover.status.shed_steering),
         "lostZone": plan.lost_zone,
         "lostReplicas": plan.totals.lost_pods,
         "zones": [{"zone": zone, "verdict": str(verdict)} for zone, verdict in plan.verdicts_by_zone.items()],

@@ -63,6 +63,10 @@ def plan(
     exempt: ExemptOption = None,
     at: AtOption = None,
     without_zone: WithoutZoneOption = None,
+    shed_steering: Annotated[
+        bool | None,
+        typer.Option(help="Assume that the controller chooses which pods are shed. By default as the status says."),
+    ] = None,
     drill: Annotated[bool, typer.Option("--drill", help="Plan a drill, which sheds in full.")] = False,
     namespaces: DrillNamespacesOption = None,
     output: flags.OutputOption = None,
@@ -84,7 +88,7 @@ def plan(
     # Without --drill, -n is ignored, since an alias may give that flag to every command.
     drill_namespaces = namespaces if drill else None
     request = IncidentRequest.parse(percent or (), exempt or (), drill=drill, namespaces=drill_namespaces or ())
-    assumed = AssumptionFlags(at=at, without_zone=without_zone)
+    assumed = AssumptionFlags(at=at, without_zone=without_zone, shed_steering=shed_steering)
     instance_types = () if catalog is None else read_catalog(catalog)
     if not files:
         from servicescale.cli.commands.failover import actions

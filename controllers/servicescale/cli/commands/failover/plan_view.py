@@ -37,6 +37,8 @@ def report_plan(failover: Failover, plan: Json, output: terminal.OutputFormat | 
             terminal.show(line)
         if plan["assumptions"]["at"] == "Peak":
             terminal.show("With every service at its peak")
+        if plan["shedSteering"]:
+            terminal.show("With shed steering")
         _show_tiers(plan["tiers"], plan["services"])
         _show_nodes(plan["nodes"])
         promotions = _describe_promotions(plan["promotions"])
