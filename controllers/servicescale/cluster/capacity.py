@@ -31,7 +31,12 @@ class CpuAndMemory:
 
     @classmethod
     def of_pods(cls, groups: Iterable[PodGroup]) -> "CpuAndMemory":
-        return sum((CpuAndMemory.of(group.pod.requests, group.count) for group in groups), CpuAndMemory())
+        cpu = 0
+        memory = 0
+        for group in groups:
+            cpu += group.pod.requests.get(CPU, 0) * group.count
+            memory += group.pod.requests.get(MEMORY, 0) * group.count
+        return CpuAndMemory(cpu, memory)
 
     def __add__(self, other: "CpuAndMemory") -> "CpuAndMemory":
         return CpuAndMemory(self.cpu + other.cpu, self.memory + other.memory)
@@ -144,6 +149,22 @@ def summarize_capacity(
     for tier in sorted(by_tier, key=lambda tier: (tier is None, tier)):
         report.tiers[tier] = by_tier[tier]
     return report
+
+
+def sum_room_after_shed(cluster: Cluster, shed_to: Mapping[WorkloadRef, int]) -> CpuAndMemory:
+    """Return what is free or sheddable on all nodes, those in flight included."""
+    shed_shares = _compute_shed_shares(cluster.nodes, shed_to)
+    free = CpuAndMemory()
+    cpu = 0.0
+    memory = 0.0
+    for node in cluster.nodes:
+        free += _measure_node(node, [*node.pods, *list_missing_daemon_pods(cluster, node)]).free
+        for group in node.pods:
+            share = shed_shares.get(group.key)
+            if share and not group.pod.terminating:
+                cpu += group.pod.requests.get(CPU, 0) * group.count * share
+                memory += group.pod.requests.get(MEMORY, 0) * group.count * share
+    return free + CpuAndMemory(round(cpu), round(memory))
 
 
 def sum_ungoverned(groups: Iterable[PodGroup], governed: Collection[WorkloadRef]) -> WorkloadTotals:

@@ -118,7 +118,7 @@ class SimulatedNodes:
         group = rules.group
         matching = self.label_index.match_pod(group.pod, rules.preferred_labels, soft_taints=rules.avoids_soft_taints)
         room = np.where(matching, float(UNLIMITED), 0.0)
-        for axis in np.flatnonzero(group.size).tolist():
+        for axis in group.size.nonzero()[0].tolist():
             np.minimum(room, self.count_room_by_resource(group, axis), out=room)
         for rule in rules.node_rules:
             if isinstance(rule, SpreadRule):
@@ -154,9 +154,9 @@ class SimulatedNodes:
 
     def rank_nodes(self, rules: GroupRules, room: Floats) -> Ints:
         """Order the nodes that have room: ready nodes first, and by best fit, which keeps large gaps whole."""
-        nodes = np.flatnonzero(room > 0)
+        nodes = (room > 0).nonzero()[0]
         if rules.is_first_on_shared_node():
             # The rest of the group must follow this pod, so the node with the most room comes first.
             return nodes[np.argsort(-room[nodes], kind="stable")]
         emptiness = self.free[nodes] @ self._resource_scale
-        return nodes[np.argsort(emptiness + self._in_flight_penalty[nodes], kind="stable")]
+        return nodes[(emptiness + self._in_flight_penalty[nodes]).argsort(kind="stable")]

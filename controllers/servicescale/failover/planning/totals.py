@@ -1,15 +1,17 @@
 """A plan and a cluster in cores and memory. `cluster.capacity` does the sums, and this module says what is shed."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from nodepack import Cluster
+from nodepack.quantity import sum_resources
 from servicescale.api.failover import Failover
 from servicescale.cluster.capacity import (
     CapacityReport,
     CpuAndMemory,
     WorkloadTotals,
+    sum_room_after_shed,
     sum_ungoverned,
     summarize_capacity,
 )
@@ -48,11 +50,11 @@ def measure_capacity(
 
 def compute_plan_totals(demand: FailoverDemand, report: ViabilityReport) -> PlanTotals:
     cluster = demand.capacity.cluster
-    shed = CpuAndMemory()
+    victims = []
     for service in demand.sheddable:
         if report.after[service.key] < service.count:
-            for slot in demand.scheduled.find_victims(service.workload, keep=report.after[service.key]):
-                shed += CpuAndMemory.of(slot.get_pod(cluster).requests)
+            victims += demand.scheduled.find_victims(service.workload, keep=report.after[service.key])
+    shed = CpuAndMemory.of(sum_resources([slot.get_pod(cluster).requests for slot in victims]))
     needed = CpuAndMemory.of_pods(demand.unscheduled_raised)
     launched = sum((CpuAndMemory.of(node.allocatable) for node in report.new_nodes), CpuAndMemory())
     scheduled = [group for node in cluster.nodes for group in node.pods]
@@ -77,7 +79,5 @@ def _measure_room(demand: FailoverDemand) -> CpuAndMemory:
         if node.name in demand.lost_nodes:
             continue
         if any(can_run_on(pod, node) for pod in raised_pods):
-            usable.append(replace(node, in_flight=False))
-    usable_cluster = Cluster(usable, daemon_sets=cluster.daemon_sets)
-    total = summarize_capacity(usable_cluster, dict.fromkeys(shed_to), shed_to=shed_to).total
-    return total.free + total.sheddable
+            usable.append(node)
+    return sum_room_after_shed(Cluster(usable, daemon_sets=cluster.daemon_sets), shed_to)
