@@ -3,7 +3,7 @@
 import pytest
 
 from servicescale.failover.planning import assumptions, planner
-from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, NODES, PODS, RESOURCE_QUOTAS
+from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, NODES, PODS, RESOURCE_QUOTAS, SERVICE_SCALES
 from tests.failover.builders import RETURNING, quota, workload
 from tests.failover.simulated_cluster import put_all
 
@@ -213,3 +213,26 @@ def test_an_edit_gives_back_what_the_new_rules_leave_room_for(cluster):
     assert cluster.replicas == {"pay": 6, "batch": 0}
     cluster.engage(percent={"0": 150})
     cluster.wait_replicas(pay=3, batch=3)
+
+
+def test_routine_statuses_wait_for_the_pods_of_a_large_failover(env, cluster):
+    shed = {f"batch-{number}": (1, 5) for number in range(19)}
+    cluster.start(23, {"pay": (1, 0), "slow": (1, 0), **shed}, shedding="All")
+
+    def list_reported():
+        scales = env.server.list(SERVICE_SCALES)
+        return {raw["metadata"]["name"] for raw in scales if "failover-east" in raw["status"]["observedIntents"]}
+
+    cluster.never_ready.add("slow")
+    cluster.activate()
+    env.advance(0.8)
+    assert cluster.ready == {"pay": 2, "slow": 1, **dict.fromkeys(shed, 0)}
+    assert list_reported() == {"pay"}
+    assert cluster.status["phase"] == "Engaging"
+    env.wait_until(lambda: list_reported() == {"pay", "slow", *shed}, timeout=0.5)
+
+    env.advance(2)
+    for pod in env.server.list(PODS):
+        ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+        env.server.edit(PODS, f"shop/{pod['metadata']['name']}", ready)
+    cluster.wait_phase("Active", timeout=0.5)

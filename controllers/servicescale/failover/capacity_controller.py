@@ -8,11 +8,11 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from servicescale.api.failover import Failover, Phase, Verdict
+from servicescale.api.failover import VIABLE, Failover, Phase, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy
@@ -47,10 +47,13 @@ class ReplanDelay(NamedTuple):
 
 _ENGAGED_DELAY = ReplanDelay(min_seconds=0.1, duration_factor=2)
 # While pods come and go as ordered, Kubernetes needs the CPU more than the planner does.
-_WAITING_FOR_PODS_DELAY = ReplanDelay(min_seconds=0.5, duration_factor=10)
+_WAITING_FOR_PODS_DELAY = ReplanDelay(min_seconds=1.0, duration_factor=10)
 _STANDBY_DELAY = ReplanDelay(min_seconds=1.0, duration_factor=10)
 # An engaged Failover's verdict takes many simulations and orders nothing, so it gets the smallest share.
 _VERDICT_DELAY = ReplanDelay(min_seconds=2.0, duration_factor=20)
+
+# How long after its activation a failover that goes as planned keeps the verdict that it had in Standby.
+_MAX_STANDBY_VERDICT_AGE = timedelta(seconds=10)
 
 # Resyncs catch the changes that no watch reports: a template, a deadline, a capacity shortage that ends.
 _ENGAGED_RESYNC_SECONDS = 5
@@ -155,11 +158,19 @@ class CapacityController(Controller[Key]):
         self._check_deadlines(failover, decision)
         if not decision.has_orders:
             await self._refresh_creation_failures(failover, cluster)
-            await self._refresh_live_verdict(failover, cluster)
+            if not self._can_verdict_wait(failover, decision):
+                await self._refresh_live_verdict(failover, cluster)
         if may_restore:
             return Requeue(_ENGAGED_RESYNC_SECONDS)
         until_stable = _MIN_STABLE_SECONDS - stable_seconds
         return Requeue(max(_MIN_RESYNC_SECONDS, until_stable, self._compute_delay(failover)))
+
+    def _can_verdict_wait(self, failover: Failover, decision: "ShedDecision") -> bool:
+        """The simulations would take CPU from the first pods, only to repeat what the status says."""
+        activated_at = failover.status.activated_at
+        is_recent = activated_at is not None and self.clock.now() - activated_at < _MAX_STANDBY_VERDICT_AGE
+        is_as_planned = decision.has_room and failover.status.is_true(VIABLE) and not failover.incident.percent
+        return is_recent and is_as_planned and bool(decision.capacity.needed)
 
     def _check_deadlines(self, failover: Failover, decision: "ShedDecision") -> None:
         memory = self._state.get(failover)

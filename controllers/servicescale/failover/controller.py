@@ -21,6 +21,8 @@ from servicescale.runtime.status import write_status
 # A reconcile reads every service, so reconciles are spaced by the number of services.
 _MIN_DELAY_SECONDS = 0.2
 _DELAY_SECONDS_PER_SERVICE = 1e-4
+# While the phase cannot change, a reconcile would only refresh the figures, and they are spaced so many times wider.
+_PROGRESS_DELAY_FACTOR = 5
 
 
 class FailoverController(Controller[Key]):
@@ -69,6 +71,7 @@ class FailoverController(Controller[Key]):
             await self._write_status(failover, gates.add_gates(failover, status, reading, now))
             return None
         decision = phases.decide_status(failover, services, result, now, reading)
+        self._state.get(failover).unchanged_awaited = set(decision.awaited)
         if decision.status.phase is Phase.STANDBY:
             return await self._reconcile_standby(failover, decision.status)
         meta = failover.metadata
@@ -176,11 +179,13 @@ class FailoverController(Controller[Key]):
 
     def _on_failover(self, key: Key, old: Failover | None, new: Failover | None) -> None:
         if old and new and _is_status_update(old, new):
-            self.enqueue(key, delay=self._delay)
+            self.enqueue(key, delay=self._compute_delay(new))
         else:
             self.enqueue(key)
 
-    def _on_scale(self, _: Key, old: ServiceScale | None, new: ServiceScale | None) -> None:
+    def _on_scale(self, key: Key, old: ServiceScale | None, new: ServiceScale | None) -> None:
+        for failover in self._failovers:
+            self._state.get(failover).unchanged_awaited.discard(key)
         self._enqueue_affected(new)
 
     def _enqueue_affected(self, changed: ServiceScale | None = None) -> None:
@@ -188,11 +193,11 @@ class FailoverController(Controller[Key]):
         for failover in self._failovers:
             follows_services = self.observe or failover.status.phase is not Phase.STANDBY
             if follows_services or (changed and failover.intent_name in changed.spec.intents):
-                self.enqueue(failover.metadata.key, delay=self._delay)
+                self.enqueue(failover.metadata.key, delay=self._compute_delay(failover))
 
-    @property
-    def _delay(self) -> float:
-        return max(_MIN_DELAY_SECONDS, len(self._scales) * _DELAY_SECONDS_PER_SERVICE)
+    def _compute_delay(self, failover: Failover) -> float:
+        delay = max(_MIN_DELAY_SECONDS, len(self._scales) * _DELAY_SECONDS_PER_SERVICE)
+        return delay * _PROGRESS_DELAY_FACTOR if self._state.get(failover).unchanged_awaited else delay
 
 
 def _is_switched_on(failover: Failover) -> bool:

@@ -40,6 +40,8 @@ class StatusDecision:
     wake_at: datetime | None = None
     blocked_raise: str | None = None
     """The most critical raised service that is blocked, and why."""
+    awaited: frozenset[Key] = frozenset()
+    """The services that keep the Failover in the phase Engaging."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +138,8 @@ def _decide_engaged(failover: Failover, services: Sequence[ServiceProgress], now
     wake_times = [deadline] if phase is Phase.ENGAGING else []
     if failover.incident.until:
         wake_times.append(failover.incident.until)
-    return StatusDecision(status, min(wake_times, default=None), _describe_blocked_raise(unsettled.blocked))
+    awaited = frozenset(service.scale.metadata.key for service in unsettled.awaited)
+    return StatusDecision(status, min(wake_times, default=None), _describe_blocked_raise(unsettled.blocked), awaited)
 
 
 def _describe_blocked_raise(blocked: Sequence[ServiceProgress]) -> str | None:

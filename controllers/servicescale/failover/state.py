@@ -85,6 +85,8 @@ class FailoverMemory:
     has_first_orders: bool = False
     """Whether the planner has answered for this generation of the spec, even if with no cap."""
     result: PlannerResult = field(default_factory=PlannerResult)
+    unchanged_awaited: set[Key] = field(default_factory=set)
+    """The services that the last status waited for, and that have not changed since."""
     plan_seconds: float = 0
     """How long the last plan took."""
     sheds: OverdueTracker = field(default_factory=lambda: OverdueTracker(SHED_DEADLINE_SECONDS))

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from servicescale.api.conditions import STALLED
 from servicescale.api.keys import Key
 from servicescale.api.meta import GenerationRef
-from servicescale.api.scale import ADOPTED, AUTOSCALER, ScaleStatus, ServiceScale
+from servicescale.api.scale import ADOPTED, AUTOSCALER, FAILOVER_PREFIX, ScaleStatus, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
 from servicescale.intents.governance import find_governing_scale
@@ -18,6 +19,7 @@ from servicescale.runtime.informer import Informer
 from servicescale.runtime.resources import HPAS, SERVICE_SCALES, Resource
 from servicescale.runtime.status import write_status
 from servicescale.scale.decision import ScaleDecision, decide
+from servicescale.scale.failover_burst import FailoverBurst
 from servicescale.scale.housekeeping import plan_edits
 from servicescale.scale.metrics import export_condition_counts, write_latency
 from servicescale.scale.peak import find_next_change
@@ -25,7 +27,12 @@ from servicescale.scale.scaled_objects import ScaledObjectTargets
 from servicescale.scale.view import ScaleView
 from servicescale.scale.writes import write_target
 from servicescale.workloads.informers import Unavailable, WorkloadInformers, WorkloadKind
-from servicescale.workloads.priorities import compute_status_delay, get_status_priority, get_write_priority
+from servicescale.workloads.priorities import (
+    compute_status_delay,
+    get_status_priority,
+    get_write_priority,
+    has_reached_count,
+)
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.workload import ScalableWorkload
 
@@ -66,6 +73,7 @@ class ScaleController(Controller[Key]):
         # When a change that has not reached its target yet was first seen.
         self._changed_at: dict[Key, float] = {}
         self._leading_since = self.clock.now()
+        self._burst = FailoverBurst(self.clock, self._release_status)
 
         self.scales.subscribe(self._on_scale)
         hpas.subscribe(self._on_hpa)
@@ -108,11 +116,22 @@ class ScaleController(Controller[Key]):
             elif decision.write:
                 await self._write_target(view, decision)
                 return Requeue(_SETTLE_SECONDS, get_status_priority(tier))
+            elif hold_seconds := self._compute_status_hold(view, decision):
+                return Requeue(hold_seconds, get_status_priority(tier))
             else:
                 self._changed_at.pop(key, None)
                 await self._write_status(view, decision)
                 return Requeue.at(decision.wake_at, get_write_priority(tier))
         return None
+
+    def _compute_status_hold(self, view: ScaleView, decision: ScaleDecision) -> float:
+        """Only the routine progress of a count is held. The Failover's planner acts on all else that a status has."""
+        status = decision.status
+        is_routine = not (status.is_true(STALLED) or status.awaited_intents or view.direct_autoscalers)
+        seconds = self._burst.compute_hold_seconds(view.scale.metadata.key) if is_routine else 0
+        if seconds and decision.wake_at:
+            return min(seconds, max(0, (decision.wake_at - self.clock.now()).total_seconds()))
+        return seconds
 
     async def _sweep_peaks(self) -> None:
         while True:
@@ -222,6 +241,11 @@ class ScaleController(Controller[Key]):
 
         if self.scales.get(meta.key):
             self._pending_statuses[meta.key] = _PendingStatus(meta.uid, decision.status)
+        if decided_by.startswith(FAILOVER_PREFIX) and write.replicas != workload.replicas:
+            self._burst.record_write(meta.key, is_increase=write.replicas > workload.replicas)
+            self._check_finish(meta.key, informer.get(workload.key))
+        else:
+            self._burst.forget(meta.key)
         changed_at = self._changed_at.pop(meta.key, None)
         if changed_at is not None:
             write_latency.record(self.clock.monotonic() - changed_at)
@@ -269,6 +293,7 @@ class ScaleController(Controller[Key]):
         meta = scale.metadata
         self._pending_statuses.pop(meta.key, None)
         self._changed_at.pop(meta.key, None)
+        self._burst.forget(meta.key)
         workload = self._find_target(scale)
         if isinstance(workload, Unavailable) or workload.is_deleting:
             return
@@ -287,10 +312,19 @@ class ScaleController(Controller[Key]):
         if not self.is_leading:
             return
         for scale in self.scales_by_target.get(WorkloadRef(resource.group, resource.kind, key)):
+            self._check_finish(scale.metadata.key, new)
             if old is None or new is None or _is_changed_by_others(old, new, scale.metadata.stamp):
                 self._enqueue_write(scale)
             else:
                 self._enqueue_status(scale, compute_status_delay(new, self.queue.scheduled))
+
+    def _check_finish(self, key: Key, workload: ScalableWorkload | None) -> None:
+        if workload is None or has_reached_count(workload):
+            self._burst.record_finish(key)
+
+    def _release_status(self, key: Key) -> None:
+        if key in self._pending_statuses and (scale := self.scales.get(key)):
+            self._enqueue_status(scale)
 
     def _on_hpa(self, _: Key, old_target: WorkloadRef | None, new_target: WorkloadRef | None) -> None:
         if old_target == new_target:

@@ -49,6 +49,8 @@ class ShedDecision:
     wait_causes: Mapping[Key, WaitCause]
     pods_to_mark: Mapping[WorkloadRef, Counter[str]]
     """As in `steering.count_pods_to_mark`. Empty without steering."""
+    has_room: bool
+    """Whether the existing nodes hold every raised pod after the shed, if the pods are packed."""
 
     @property
     def has_orders(self) -> bool:
@@ -94,7 +96,8 @@ def plan_active(
     wait_causes = {**find_wait_causes(demand), **ordered.wait_causes}
     to_mark = steering.count_pods_to_mark(ordered.demand, ordered.shed) if failover.status.shed_steering else {}
     outstanding = _count_outstanding(ordered.demand)
-    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark)
+    has_room = not admitted.shed.unplaced and not demand.refused
+    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark, has_room)
 
 
 def plan_failback(
