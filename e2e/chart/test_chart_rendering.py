@@ -15,6 +15,7 @@ from e2e.harness.prometheus import ALERTS
 from servicescale.sandbox.programs import ensure_control_plane
 
 GUARD = {"replicaGuard": {"enabled": True}}
+STEERING = {"shedSteering": {"enabled": True}}
 EVERY_GROUP = {"controllers": {group: {"enabled": True} for group in default_values()["controllers"]}}
 
 
@@ -131,6 +132,18 @@ def test_bad_values_are_named(template, values, complaint):
 def test_the_failover_group_is_given_the_address_of_prometheus(render):
     arguments = container(render({"prometheusURL": "http://prometheus:9090/a#b"}), "failover")["args"]
     assert "--prometheus-url=http://prometheus:9090/a#b" in arguments
+
+
+@pytest.mark.parametrize(
+    ("values", "may_patch"),
+    [({}, False), (STEERING, True), (STEERING | {"observe": True}, False)],
+)
+def test_the_failover_group_may_patch_pods_only_under_the_steering_policy(render, values, may_patch):
+    objects = render(values)
+    rules = objects["ClusterRole", "failover"]["rules"]
+    assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) == may_patch
+    assert (("ValidatingAdmissionPolicyBinding", "shed-steering") in objects) == may_patch
+    assert ("--shed-steering" in container(objects, "failover")["args"]) == ("shedSteering" in values)
 
 
 def test_pod_sizing_comes_with_the_vertical_group_which_may_not_write_a_pod_or_a_workload(render, template):

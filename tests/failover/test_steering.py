@@ -4,14 +4,19 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import yaml
 
 from servicescale.api.keys import Key
+from servicescale.cli.support.terminal import REPORTER
 from servicescale.cluster.deletion_cost import MARKED, SHED_COST, DeletionRank
 from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.failover import controllers
 from servicescale.failover.planning import shedding, steering, viability
+from servicescale.operations.failover.assumptions import AssumptionFlags
+from servicescale.operations.failover.incident import IncidentRequest
+from servicescale.operations.failover.plan import plan_from_files
 from servicescale.runtime.resources import PODS, SERVICE_SCALES
-from tests.failover.builders import build_demand, by_name, node, planned_counts, service
+from tests.failover.builders import build_demand, by_name, manifests, node, planned_counts, service
 
 STEERED = {"shedSteering": True}
 MARK = str(SHED_COST)
@@ -22,14 +27,18 @@ def owners(cost):
     return DeletionRank(cost=cost, has_cost=True)
 
 
-def build_crowded_demand(status, ranks=None, kind="Deployment"):
+def list_crowded_parts(kind="Deployment"):
     """`pay` needs the room of one pod on `wanted`, and `batch` has most of its pods elsewhere."""
-    parts = [
+    return [
         node("wanted", 3),
         node("crowded", 3),
         service("pay", 1, 0, on=["wanted"], pod=ON_WANTED),
         service("batch", 5, 5, on=["wanted"] * 2 + ["crowded"] * 3, kind=kind),
     ]
+
+
+def build_crowded_demand(status, ranks=None, kind="Deployment"):
+    parts = list_crowded_parts(kind)
     batch = build_demand(*parts).sheddable[0].workload
     return build_demand(*parts, status=status, capacity={"deletion_ranks": {batch: ranks or {}}})
 
@@ -57,6 +66,15 @@ def test_the_useful_pods_are_chosen_within_the_order_that_the_workload_has(ranks
 @pytest.mark.parametrize(("status", "after"), [(STEERED, 4), ({}, 1)])
 def test_the_plan_knows_whether_sheds_are_steered(status, after):
     assert planned_counts(viability.assess_viability(build_crowded_demand(status))) == {"pay": 2, "batch": after}
+
+
+@pytest.mark.parametrize(("flag", "status", "shed"), [(True, {}, 1), (None, STEERED, 1), (False, STEERED, 4)])
+def test_the_flag_of_a_plan_from_files_overrides_the_status(tmp_path, flag, status, shed):
+    path = tmp_path / "cluster.yaml"
+    path.write_text(yaml.safe_dump_all(manifests(*list_crowded_parts(), status=status)))
+    request = IncidentRequest.parse((), ())
+    plan = plan_from_files([str(path)], "east", request, AssumptionFlags(shed_steering=flag), (), REPORTER).document
+    assert (plan["shedSteering"], plan["shedReplicas"]) == (shed == 1, shed)
 
 
 def test_the_plan_allows_for_a_small_pod_in_the_room_of_a_large_one():
