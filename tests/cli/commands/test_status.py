@@ -91,6 +91,14 @@ def test_a_hold_is_explained_once(cli, env, cause, text, note):
     assert (page.count("flapping"), page.count(note)) == (1, 1)
 
 
+@pytest.mark.parametrize(("percent", "is_shown"), [(25, True), (50, False)])
+def test_a_step_that_a_hold_will_not_stop_is_shown_until_it_is_taken(cli, env, percent, is_shown):
+    progress = {"floorPercent": percent, "capPercent": 25, "stepTime": after(env, 0)}
+    status = {"phase": "FailingBack", "activations": 1, "failback": progress}
+    put_failover(env, incident={"hold": {}, "step": {"toPercent": 50, "activation": 1}}, status=status)
+    assert ("A step to 50% was requested" in cli("status").stdout) is is_shown
+
+
 def test_the_last_run_is_shown_if_it_fell_short(cli, env):
     run = {"startedAt": after(env, -900), "endedAt": after(env, -600), "drill": True, "abortReason": "gate errors"}
     put_failover(env, status={"phase": "Standby", "observedGeneration": 1, "run": run})

@@ -106,6 +106,10 @@ def _describe_people(failover: Failover, now: datetime) -> Iterator[str]:
         yield "Failback held by a gate"
     elif hold:
         yield f"Failback held: {hold.message}"
+    request = failover.step_request
+    progress = failover.status.failback
+    if request and progress and progress.floor_percent < request.to_percent:
+        yield f"A step to {request.to_percent}% was requested, and will be taken in spite of any hold by a person."
 
 
 def _describe_action(action: IncidentAction, now: datetime) -> str:
