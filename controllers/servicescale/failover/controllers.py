@@ -3,6 +3,11 @@
 from functools import partial
 from typing import Any
 
+from servicescale.api.failover import Failover
+from servicescale.api.failover_run import FailoverRun, FailoverRunSpec, FailoverRunStatus
+from servicescale.api.keys import Key
+from servicescale.api.model import get_adapter
+from servicescale.api.scale import Intent
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.capacity_controller import CapacityController
 from servicescale.failover.controller import FailoverController
@@ -21,7 +26,8 @@ def build_controllers(
     url = parse_prometheus_url(prometheus_url) if prometheus_url else None
     readings = GateReadings()
     caches = FailoverCaches(context.caches)
-    # The state subscribes first, so it is current by the time a controller hears of a change.
+    caches.failovers.subscribe(_prepare_models)
+    # The state subscribes before the controllers, so it is current by the time a controller hears of a change.
     state = ActivationState(caches, context.clock)
     marker = None
     steering_controllers = []
@@ -40,3 +46,10 @@ def build_controllers(
         FailoverRunController(context, caches, state.promotions),
         *steering_controllers,
     ]
+
+
+def _prepare_models(_: Key, old: Failover | None, new: Failover | None) -> None:
+    """A model's first use builds its schema on the event loop, which would hold up an activation's first writes."""
+    if new and old is None:
+        for model in (Intent, FailoverRun, FailoverRunSpec, FailoverRunStatus):
+            get_adapter(model)
