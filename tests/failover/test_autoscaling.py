@@ -81,6 +81,24 @@ def test_the_floor_follows_the_load_up_to_the_ceiling_and_down_after_the_window(
 
 
 @pytest.mark.slow
+def test_a_restart_with_a_lost_node_and_no_metrics_neither_lowers_the_floor_nor_raises_it(env, cluster):
+    cluster.add_node(2)
+    cluster.start(12, {"web": (2, 0)}, scaleUp=FOLLOWING)
+    env.server.put(HPAS, hpa(2, cpu(100)))
+    cluster.engage()
+    env.server.edit(HPAS, "shop/web", {"status": {"currentMetrics": [{"type": ""}]}})
+    cluster.set_node_ready("node-0", False)
+    cluster.wait_replicas(web=6)
+    for _ in range(2):
+        env.advance(5)
+        cluster.process.restart()
+        env.advance(30)
+    cluster.set_node_ready("node-0", True)
+    env.advance(5)
+    assert cluster.list_counts("web") == [2, 4, 6, 4]
+
+
+@pytest.mark.slow
 def test_an_average_is_multiplied_by_the_count_that_the_hpa_divided_it_by(env, cluster):
     cluster.start(12, {"web": (2, 0)}, scaleUp=FOLLOWING)
     env.server.put(HPAS, hpa(4, metric("External", "averageValue", 100, 100), desired=2))

@@ -8,6 +8,7 @@ from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy
+from servicescale.failover.floors import BY_RULES, read_floor_order
 from servicescale.failover.reasons import IntentReason
 from servicescale.workloads.autoscalers import Autoscaler
 
@@ -69,6 +70,17 @@ def read_stored_floor(failover: Failover, scale: ServiceScale) -> int:
     if stored is None or not IntentReason.AUTOSCALER.is_stored_in(stored, failover):
         return 0
     return stored.min_replicas or 0
+
+
+def estimate_previous_floor(failover: Failover, scale: ServiceScale) -> int:
+    """Return what a new leader takes for the HPA's last recommendation.
+
+    A floor that the planner has moved hides that count. The pods that serve under such a floor stand in for it.
+    """
+    order = read_floor_order(failover, scale.spec.intents.get(failover.intent_name))
+    if order == BY_RULES:
+        return read_stored_floor(failover, scale)
+    return min(order.replicas, scale.status.ready_replicas)
 
 
 def compute_recommendation(autoscaler: Autoscaler | None, pods: MeasuredPods, previous: int) -> int:

@@ -89,7 +89,7 @@ class IntentController(Controller[Key]):
         if not failovers:
             self._state.autoscalers.stop_following(scale.metadata.key)
             return None
-        stored_floor = max(autoscaling.read_stored_floor(failover, scale) for failover in failovers)
+        stored_floor = max(autoscaling.estimate_previous_floor(failover, scale) for failover in failovers)
         seconds = self._state.autoscalers.follow(scale, stored_floor)
         return None if seconds is None else Requeue(seconds)
 
