@@ -1,7 +1,7 @@
 """ServiceScale."""
 
 from dataclasses import field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -33,6 +33,8 @@ MAX_INTENTS = 32
 MAX_INTENT_NAME = 63
 MAX_REASON = 512
 INTENT_NAME = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+
+PEAK_WINDOW = timedelta(days=7)
 
 MAX_DEPENDENCIES = 200
 # NAME or NAMESPACE/NAME. The length is that of a namespace, a slash and a name.

@@ -62,6 +62,7 @@ class PlanIssueKind(StrEnum):
     ZONE_SPREAD = "ZoneSpread"
     UNKNOWN_ZONE = "UnknownZone"
     BELOW_PEAK = "BelowPeak"
+    SHORT_HISTORY = "ShortHistory"
     AUTOSCALER_AT_MAXIMUM = "AutoscalerAtMaximum"
     AUTOSCALER_ON_WORKLOAD = "AutoscalerOnWorkload"
     MISSING_DEPENDENCY = "MissingDependency"

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from servicescale.api.scale import FAILOVER_PREFIX, ExcludedBaseline, Intent, RecentPeak, ScaleStatus
+from servicescale.api.scale import FAILOVER_PREFIX, PEAK_WINDOW, ExcludedBaseline, Intent, RecentPeak, ScaleStatus
 from servicescale.intents.resolution import Intents
 from servicescale.scale.view import ScaleView
 from servicescale.workloads.workload import ScalableWorkload
 
-_PEAK_WINDOW = timedelta(days=7)
 # An HPA comes down in steps, and only after its stabilization window, which is an hour at most.
 _MAX_EXCLUSION = timedelta(hours=1)
 
@@ -77,7 +76,7 @@ def find_next_change(status: ScaleStatus) -> datetime | None:
     """Return when the record changes, if the service does not."""
     if not (status.recent_peaks or status.excluded_baseline) or _find_failover_floor(status.observed_intents):
         return None
-    times = [peak.time + _PEAK_WINDOW for peak in status.recent_peaks or () if peak.time]
+    times = [peak.time + PEAK_WINDOW for peak in status.recent_peaks or () if peak.time]
     if status.excluded_baseline and status.excluded_baseline.until:
         times.append(status.excluded_baseline.until)
     return min(times, default=None)
@@ -103,7 +102,7 @@ def _find_highest(recent: Sequence[RecentPeak], declared: int | None) -> int | N
 
 
 def _drop_expired(recent: Sequence[RecentPeak], now: datetime) -> tuple[RecentPeak, ...]:
-    return tuple(peak for peak in recent if peak.time is None or now < peak.time + _PEAK_WINDOW)
+    return tuple(peak for peak in recent if peak.time is None or now < peak.time + PEAK_WINDOW)
 
 
 def _extend_exclusion(excluded: ExcludedBaseline | None, baseline: int, peak: int | None) -> ExcludedBaseline | None:

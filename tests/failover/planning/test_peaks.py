@@ -5,7 +5,7 @@ import pytest
 from servicescale.failover.planning import manifest_objects, oneshot
 from servicescale.manifests.reader import Manifest
 from servicescale.runtime.resources import SERVICE_SCALES
-from tests.builders import NOW
+from tests.builders import NOW, after, hpa
 from tests.failover.builders import (
     CATALOG,
     assess,
@@ -33,6 +33,28 @@ def plan_at_peak(*parts, **spec):
 def test_a_percentage_of_the_peak_and_the_warning_far_below_it(peak, count, warnings):
     report = assess(node("n", 20), service("pay", 4, 0, peakReplicas=peak), scaleUp=OF_PEAK)
     assert (planned_counts(report), list_issues(report)) == ({"pay": count}, warnings)
+
+
+WEEK = 7 * 24 * 3600
+
+
+@pytest.mark.parametrize(
+    ("declared", "recorded", "age", "spec", "warns"),
+    [
+        (None, None, WEEK, {"scaleUp": OF_PEAK}, True),
+        (None, 2, WEEK - 1, {"scaleUp": OF_PEAK}, True),
+        (None, 2, WEEK - 1, {"viability": {"at": "Peak"}}, True),
+        (None, 2, WEEK, {"scaleUp": OF_PEAK}, False),
+        (2, None, 0, {"scaleUp": OF_PEAK}, False),
+        (None, None, 0, {}, False),
+    ],
+)
+def test_a_plan_warns_if_it_counts_on_the_peak_of_less_than_a_week(declared, recorded, age, spec, warns):
+    deployment, scale = service("web", 2, 0, peakReplicas=declared)
+    scale["metadata"]["creationTimestamp"] = after(-age)
+    scale["status"] = {"peakReplicas": recorded}
+    report = assess(node("n", 20), [deployment, scale, hpa(9, desired=2)], service("fixed", 2, 0), **spec)
+    assert list_issues(report) == ([("ShortHistory", "web", False)] if warns else [])
 
 
 @pytest.mark.parametrize(("cores", "verdict", "batch"), [(22, "Viable", 4), (19, "Viable", 1), (17, "NotViable", 0)])

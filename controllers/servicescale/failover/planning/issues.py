@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from servicescale.api.keys import Key
-from servicescale.api.scale import ServiceScale
+from servicescale.api.scale import PEAK_WINDOW, ServiceScale
 from servicescale.api.wording import pluralize
 from servicescale.cluster.convert.pods import describe_other_scheduler
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
@@ -48,6 +49,7 @@ def find_issues(demand: FailoverDemand, after: Mapping[Key, int]) -> Iterator[Pl
         name = demand.failover.metadata.name
         yield PlanIssue(PlanIssueKind.NOTHING_RAISED, name, "it selects no ServiceScale in a raised tier")
     yield from _check_peak(demand)
+    yield from _check_peak_history(demand)
     for notice in notices.list_warnings(demand.failover, demand.snapshot):
         yield PlanIssue(notice.kind, str(notice.service), notice.message)
     yield from _check_quotas(demand, after)
@@ -85,6 +87,32 @@ def _check_peak(demand: FailoverDemand) -> Iterator[PlanIssue]:
             message = f"{subject} run {pluralize(present, 'pod')}, and {peak} at their peak; plan with --at peak"
             yield PlanIssue(PlanIssueKind.BELOW_PEAK, demand.failover.metadata.name, message)
             return
+
+
+def _check_peak_history(demand: FailoverDemand) -> Iterator[PlanIssue]:
+    """An autoscaled service that has not been followed for a week may not have had its peak yet."""
+    failover = demand.failover
+    is_at_peak = failover.spec.viability is not None and failover.spec.viability.at == "Peak"
+    peak_tiers = {tier for rule in failover.spec.scale_up if rule.of == "Peak" for tier in rule.tiers}
+    doubtful = []
+    for scale in demand.governing.values():
+        is_peak_used = is_at_peak or scale.spec.tier in peak_tiers
+        is_autoscaled = scale.metadata.key in demand.snapshot.autoscalers.by_service
+        if is_peak_used and is_autoscaled and not _has_known_peak(scale, demand.now):
+            doubtful.append(scale)
+    for scale in sorted(doubtful, key=lambda scale: scale.rank):
+        message = "it is autoscaled, and its peak is of less than seven days; declare one in spec.peakReplicas"
+        yield PlanIssue(PlanIssueKind.SHORT_HISTORY, str(scale.metadata.key), message)
+
+
+def _has_known_peak(scale: ServiceScale, now: datetime) -> bool:
+    if scale.spec.peak_replicas is not None:
+        return True
+    # Manifests from Git have no status.
+    if scale.status.peak_replicas is None:
+        return False
+    created = scale.metadata.creation_timestamp
+    return created is None or now >= created + PEAK_WINDOW
 
 
 def _check_unmodelled(demand: FailoverDemand) -> Iterable[PlanIssue]:
