@@ -6,7 +6,7 @@ import pytest
 
 from servicescale.cli.support import amounts
 from servicescale.failover.planning import fewest_nodes
-from servicescale.runtime.resources import NAMESPACES
+from servicescale.runtime.resources import NAMESPACES, SERVICE_SCALES
 from tests.failover.builders import TYPE, engaged_service, manifest, manifests, node, pool, service, workload
 from tests.failover.simulated_cluster import put_all
 
@@ -109,6 +109,9 @@ def test_size_prices_the_nodes_that_can_go(offline_cli, tmp_path, monkeypatch):
     assert {key: size[key] for key in expected} == expected
     shown = run_on_files(offline_cli, fleet, "failover", "size", "east", "--catalog", catalog).stdout
     assert "need 1 of today's 3 nodes" in shown and "Remove n1, n3. That saves $365 a month." in shown
+    nodes[2]["metadata"]["labels"]["node.kubernetes.io/instance-type"] = "odd"
+    unpriced = run_on_files(offline_cli, fleet, "failover", "size", "east", "--catalog", catalog)
+    assert "the saving is not known, because n3 is of the type odd, which has no price" in unpriced.stderr
 
 
 @pytest.mark.parametrize(
@@ -123,3 +126,13 @@ def test_size_exits_1_if_it_has_no_answer(offline_cli, pay, error):
 def test_size_refuses_nodes_without_their_workloads(offline_cli):
     result = run_on_files(offline_cli, manifests(node("n1", 4)), "failover", "size", "east")
     assert result.returncode == 2 and "no workload to size for" in result.stderr
+
+
+def test_size_keeps_the_node_that_a_template_names_in_a_cluster_as_in_its_manifests(cli, env):
+    pinned = workload("old", 1, pod={"nodeName": "small"}, on=["small"])
+    fleet = manifests(node("big", 16), node("small", 1), node("spare", 1), service("pay", 1, 0, on=["big"]), pinned)
+    put_all(env.server, fleet)
+    env.server.edit(SERVICE_SCALES, "shop/pay", {"spec": {"intents": {"deployment": {"replicas": 1}}}})
+    for result in (cli("failover", "size", "east"), run_on_files(cli, fleet, "failover", "size", "east")):
+        assert "Remove spare. " in result.stdout and "Not governed: 1 workload, with 1 core" in result.stdout
+        assert "small is always kept, because the template of shop/old has it as its nodeName" in result.stderr

@@ -69,6 +69,18 @@ def test_a_service_deployment_gets_the_patch_and_a_workload_with_no_service_scal
     assert patch == manifest(OURS, "ServiceDeployment", "web", {"dependsOn": ["cart"]})
 
 
+def test_a_dependency_behind_workloads_with_no_service_scale_is_found(offline_cli, tmp_path):
+    proxies = [*calling("proxy", 5, "mesh"), *calling("mesh", 5, "proxy", "web", "cart")]
+    unadopted = [raw for raw in proxies if raw["kind"] != "ServiceScale"]
+    fleet = json.dumps(manifests(node("n", 10), calling("web", 0, "proxy"), unadopted, calling("cart", 5)))
+    size = json.loads(offline_cli("failover", "size", "east", "-f-", "-ojson", stdin=fleet).stdout)
+    [warning] = [issue for issue in size["obstacles"] if issue["kind"] == "UndeclaredDependency"]
+    assert warning["message"].startswith("it calls shop/cart (env CART_ADDR of shop/mesh), whose tier 5 is shed")
+    offline_cli("deps", "-f-", "--emit", tmp_path, stdin=fleet)
+    [patch] = [yaml.safe_load(path.read_text()) for path in tmp_path.iterdir()]
+    assert patch == manifest(OURS, "ServiceScale", "web", {"dependsOn": ["cart"]})
+
+
 def test_a_cluster_gives_what_its_manifests_do(cli, env):
     fleet = build_fleet()
     put_all(env.server, fleet)
@@ -81,6 +93,11 @@ def test_a_cluster_gives_what_its_manifests_do(cli, env):
     assert "shop/web 4->8" in shown
     assert "Promoted: shop/ads counts as tier 0 (its own is 5), because shop/web depends on it" in shown
     assert "Warning: shop/web: it calls shop/cart (env CART_ADDR), whose tier 5 is shed" in shown
+
+    put_all(env.server, service("web", 1, 0, on=["n"])[2:])
+    size = cli("failover", "size", "east", "-ojson")
+    assert list_undeclared(json.loads(size.stdout)) == ["shop/cart", "shop/web"]
+    assert "the normal day lacks 4 pods yet to be created" in size.stderr
 
     env.server.fail(403, resource=SERVICES, times=None)
     result = cli("failover", "plan", "east")

@@ -78,6 +78,44 @@ def test_small_nodes_go_first_and_nodes_that_no_other_can_replace_stay():
     assert list_kept(size(*parts)) == ["big", "control", "disk", "far"]
 
 
+def test_a_pod_that_nothing_would_replace_keeps_its_node_and_a_note_says_so():
+    master = node("master", 1)
+    master[0]["metadata"]["labels"]["node-role.kubernetes.io/master"] = ""
+    bare_pod = manifest("v1", "Pod", "debug", {"nodeName": "small", "containers": [{"name": "shell"}]})
+    result = size(node("big", 16), node("small", 1), node("spare", 1), master, service("pay", 2, 0), [bare_pod])
+    assert list_kept(result) == ["big", "master", "small"]
+    assert result.notes == [
+        "master is always kept, because it runs the control plane",
+        "small is always kept, because a pod of shop/debug has no controller to replace it",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "kept"), [("kubernetes.io/hostname", "n1", ["big", "n1"]), (ZONE, "a", ["big"])]
+)
+def test_a_local_volume_keeps_its_node_while_no_pod_uses_it(key, value, kept):
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
+    volume = manifest("v1", "PersistentVolume", "disk", {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}})
+    claim = manifest("v1", "PersistentVolumeClaim", "data", {"volumeName": "disk"})
+    assert list_kept(size(node("big", 16), nodes(2, cpu=1), service("pay", 2, 0), [volume, claim])) == kept
+
+
+def test_a_workload_that_does_not_fit_today_is_named_once():
+    result = size(nodes(1), workload("old", 6, on=["n0"] * 4 + [""] * 2))
+    blockers = [issue.message for issue in result.plan.report.issues if issue.is_blocking]
+    assert blockers == ["2 of its pods would find no node on a normal day"]
+
+
+@pytest.mark.parametrize(("at", "notes"), [("Now", 2), ("Peak", 1)])
+def test_a_note_names_the_pods_that_are_missing_today(at, notes):
+    capped = service("batch", 5, 5, intents={"oncall": {"maxReplicas": 2}})
+    expected = [
+        "shop/pay: the normal day lacks 1 pod that the peak adds; use --at peak",
+        "shop/batch: the normal day lacks 3 pods that an intent holds back",
+    ]
+    assert size(nodes(6), service("pay", 7, 0, peakReplicas=8), capped, at=at).notes == expected[-notes:]
+
+
 UNREADABLE = {"capacity": {"unreadable": [UnreadableObject("Pod", Key("shop", "odd"), "no")]}}
 REFUSALS = {
     "an unreadable pod": ([service("pay", 2, 0)], UNREADABLE, "Unknown"),

@@ -112,6 +112,11 @@ class References:
     def has_claim(self, namespace: str, name: str) -> bool:
         return f"{namespace}/{name}" in self._claims
 
+    def list_bound_volumes(self) -> list[tuple[str, Volume]]:
+        """Return each bound claim's NAMESPACE/NAME with its volume."""
+        bound = sorted((name, claim.volume_name) for name, claim in self._claims.items())
+        return [(name, self._volumes[volume_name]) for name, volume_name in bound if volume_name in self._volumes]
+
     def report_missing(self, description: str, problems: list[str]) -> None:
         if self.complete:
             problems.append(f"{description} does not exist")

@@ -15,7 +15,8 @@ pods that do not exist yet on nodes.
 
 `assumptions` judges the same input without a zone, where `zone_spread` finds the pods that a spread would keep waiting.
 `totals` gives a plan, and a cluster, in cores and memory. `fewest_nodes` searches for the nodes that a fleet
-needs: it removes them in `removal_order`, and has `normal_day` schedule the pods on the rest.
+needs: it removes them in `removal_order`, and has `normal_day` schedule the pods on the rest. `tied_nodes` are never
+removed, and `size_notes` has the warnings.
 
 `planner` is the entry point for the capacity controller, and `oneshot` the one for commands.
 """

@@ -1,7 +1,8 @@
 """The fewest of today's nodes on which a normal day fits and the failover is viable, with no node launched."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from nodepack import Node
 from servicescale.api.errors import InputError
 from servicescale.api.failover import ViabilityAssumptions
 from servicescale.cluster.capacity import CpuAndMemory, get_zone
+from servicescale.cluster.manifest_index import DeclaredWorkload
 from servicescale.failover.planning import peaks, viability
 from servicescale.failover.planning.assumptions import (
     AssumedPlan,
@@ -20,7 +22,9 @@ from servicescale.failover.planning.assumptions import (
 from servicescale.failover.planning.issues import PlanIssue, find_issues
 from servicescale.failover.planning.normal_day import NormalDay, Rescheduling
 from servicescale.failover.planning.removal_order import NodeKind, RemovalOrder
+from servicescale.failover.planning.size_notes import describe_missing_pods, describe_required_nodes
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
+from servicescale.failover.planning.tied_nodes import find_template_nodes
 from servicescale.failover.reasons import PlanIssueKind
 
 # Effort is counted in pods and not timed, so the same input gives the same answer. A small cluster gets many
@@ -49,7 +53,9 @@ class FleetSize:
     notes: Sequence[str]
 
 
-def find_fewest_nodes(plan_input: PlanInput, assumptions: ViabilityAssumptions, now: datetime) -> FleetSize:
+def find_fewest_nodes(
+    plan_input: PlanInput, assumptions: ViabilityAssumptions, now: datetime, workloads: Iterable[DeclaredWorkload] = ()
+) -> FleetSize:
     """It does no I/O. Raises InputError if there is no pod, or no node in the zone to lose."""
     cluster = plan_input.capacity.cluster
     todays_cluster = replace(cluster, nodes=[node for node in cluster.nodes if not node.in_flight], pools=())
@@ -58,16 +64,18 @@ def find_fewest_nodes(plan_input: PlanInput, assumptions: ViabilityAssumptions, 
         raise InputError(problem)
     if assumptions.at == "Peak":
         plan_input = peaks.assume_peak(plan_input, now)
-    return _NodeSearch(plan_input, assumptions.without_zone, now).run()
+    day = NormalDay(plan_input.capacity, find_template_nodes(workloads))
+    return _NodeSearch(plan_input, day, assumptions.without_zone, now).run()
 
 
 class _NodeSearch:
-    def __init__(self, plan_input: PlanInput, without_zone: str | None, now: datetime) -> None:
+    def __init__(self, plan_input: PlanInput, day: NormalDay, without_zone: str | None, now: datetime) -> None:
         self._input = plan_input
         self._without_zone = without_zone
         self._now = now
         self._nodes = plan_input.capacity.cluster.nodes
-        self._day = NormalDay(plan_input.capacity)
+        self._day = day
+        self._todays_demand = build_demand(plan_input, None, now)
         self._fails_today: dict[Rescheduling, bool] = {}
         self._first_step = math.ceil(len(self._nodes) * _FIRST_STEP_SHARE)
         pod_count = max(1, len(self._day.movable))
@@ -95,20 +103,22 @@ class _NodeSearch:
         """The plan alone would pass a cluster that is too small for the normal day of its lower tiers."""
         plan = self._assess(self._input.capacity)
         issues = list(plan.report.issues)
+        stranded: Counter[str] = Counter()
         for group in self._day.list_stranded():
-            message = f"{group.count} of its pods find no node on a normal day"
-            issues.append(PlanIssue(PlanIssueKind.NO_ROOM, str(group.key.key), message, is_blocking=True))
+            stranded[str(group.key.key)] += group.count
+        for name, count in stranded.items():
+            message = f"{count} of its pods would find no node on a normal day"
+            issues.append(PlanIssue(PlanIssueKind.NO_ROOM, name, message, is_blocking=True))
         return replace(plan, report=replace(plan.report, issues=viability.sort_issues(issues)))
 
     def _has_blocker(self) -> bool:
         """Whether something other than room already decides the verdict, which spares the search."""
-        demand = build_demand(self._input, None, self._now)
+        demand = self._todays_demand
         goals = {service.key: service.goal for service in demand.services}
         return any(issue.is_blocking for issue in find_issues(demand, goals))
 
     def _search(self) -> list[str]:
-        demand = build_demand(self._input, None, self._now)
-        order = RemovalOrder(self._day, demand, select_zones(self._input, self._without_zone))
+        order = RemovalOrder(self._day, self._todays_demand, select_zones(self._input, self._without_zone))
         removed: list[str] = []
         needed_kinds: set[NodeKind] = set()
         while self._trials_left > 0 and (candidates := order.list_next(removed, needed_kinds)):
@@ -174,7 +184,7 @@ class _NodeSearch:
     def _build_result(self, removed: Sequence[str], plan: AssumedPlan) -> FleetSize:
         gone = set(removed)
         kept = [node for node in self._nodes if node.name not in gone]
-        notes = []
+        notes = [*describe_missing_pods(self._todays_demand), *describe_required_nodes(self._day.required_nodes)]
         if removed and any(self._fails_today.values()):
             notes.append(
                 "if all pods were replaced at once, some might find no node, and that is so on today's nodes too"

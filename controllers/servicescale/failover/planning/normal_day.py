@@ -1,6 +1,6 @@
 """Where the pods of a normal day might run once some nodes are gone, under a scheduler that does not pack."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,8 +12,11 @@ from servicescale.cluster.capacity import CpuAndMemory, is_per_node, list_missin
 from servicescale.cluster.node_affinity import can_run_on
 from servicescale.failover.planning import lost_nodes
 from servicescale.failover.planning.snapshot import CapacitySnapshot
+from servicescale.failover.planning.tied_nodes import find_volume_nodes
+from servicescale.workloads.refs import WorkloadRef
 
-_CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
+# Some distributions still use the label that kubeadm dropped in 1.24.
+_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 class Rescheduling(NamedTuple):
@@ -27,12 +30,16 @@ class Rescheduling(NamedTuple):
 class NormalDay:
     """The pods that exist, split into those that can move and those that stay with their node."""
 
-    def __init__(self, capacity: CapacitySnapshot) -> None:
+    def __init__(self, capacity: CapacitySnapshot, template_nodes: Mapping[str, str]) -> None:
         self._capacity = capacity
         cluster = capacity.cluster
         self.lost = lost_nodes.find_lost_nodes(cluster, capacity.unready_nodes)
-        self.required_nodes = set(self.lost)
-        """The nodes that are never removed."""
+        self.required_nodes = find_volume_nodes(cluster.nodes, capacity.references)
+        """The nodes that are never removed, each with the reason."""
+        self.required_nodes |= {
+            node.name: template_nodes[node.name] for node in cluster.nodes if node.name in template_nodes
+        }
+        self.required_nodes |= dict.fromkeys(self.lost, "it is not ready")
         self.bare_nodes: list[Node] = []
         """Each node with only the pods that stay."""
         self._movable_by_node: dict[str, list[PodGroup]] = {}
@@ -87,21 +94,29 @@ class NormalDay:
                 continue
             if is_per_node(group):
                 staying.append(group)
-            elif self._can_move(group.pod, node):
-                movable.append(group)
-            else:
+            elif obstacle := self._find_move_obstacle(group, node):
                 staying.append(group)
-                self.required_nodes.add(node.name)
-        if _CONTROL_PLANE_LABEL in node.labels:
-            self.required_nodes.add(node.name)
+                self.required_nodes.setdefault(node.name, f"a pod of {group.key.key} {obstacle}")
+            else:
+                movable.append(group)
+        if any(label in node.labels for label in _CONTROL_PLANE_LABELS):
+            self.required_nodes[node.name] = "it runs the control plane"
         self.bare_nodes.append(replace(node, pods=tuple(staying)))
         self._movable_by_node[node.name] = movable
 
-    def _can_move(self, pod: Pod, node: Node) -> bool:
-        if pod.unsupported or _names_its_node(pod):
-            return False
+    def _find_move_obstacle(self, group: PodGroup, node: Node) -> str | None:
+        """Return why a drain would not bring these pods back on other nodes, if it would not."""
+        pod = group.pod
+        if group.key == WorkloadRef.of_pod(group.key.key):
+            return "has no controller to replace it"
+        if pod.unsupported:
+            return f"is not modelled: {pod.unsupported[0]}"
+        if _names_its_node(pod):
+            return "is tied to the node by its selector or a volume"
         # A pod outlives a change of its node's labels or taints, so even its own node may not admit it.
-        return can_run_on(pod, node) or any(can_run_on(pod, other) for other in self._capacity.cluster.nodes)
+        if can_run_on(pod, node) or any(can_run_on(pod, other) for other in self._capacity.cluster.nodes):
+            return None
+        return "would be admitted by no node"
 
     def _fits_an_empty_node(self, pod: Pod) -> bool:
         return any(_is_large_enough(node, pod) and can_run_on(pod, node) for node in self.bare_nodes)

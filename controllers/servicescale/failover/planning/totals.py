@@ -57,11 +57,13 @@ def compute_plan_totals(demand: FailoverDemand, report: ViabilityReport) -> Plan
     shed = CpuAndMemory.of(sum_resources([slot.get_pod(cluster).requests for slot in victims]))
     needed = CpuAndMemory.of_pods(demand.unscheduled_raised)
     launched = sum((CpuAndMemory.of(node.allocatable) for node in report.new_nodes), CpuAndMemory())
-    scheduled = [group for node in cluster.nodes for group in node.pods]
-    ungoverned = sum_ungoverned([*scheduled, *demand.capacity.pending], demand.governing)
-    return PlanTotals(
-        needed, demand.count_lost_raised(), shed, launched, _measure_room(demand) + launched - needed, ungoverned
-    )
+    headroom = _measure_room(demand) + launched - needed
+    return PlanTotals(needed, demand.count_lost_raised(), shed, launched, headroom, measure_ungoverned(demand))
+
+
+def measure_ungoverned(demand: FailoverDemand) -> WorkloadTotals:
+    scheduled = [group for node in demand.capacity.cluster.nodes for group in node.pods]
+    return sum_ungoverned([*scheduled, *demand.capacity.pending], demand.governing)
 
 
 def _collect_shed_goals(demand: FailoverDemand) -> dict[WorkloadRef, int]:

@@ -85,17 +85,20 @@ def _build_patch_files(patch: Json, further_advice: str = "") -> dict[Path, str]
 
 
 def _build_kustomize_entry(patch: Json) -> Json:
+    return {"target": build_kustomize_target(patch), "patch": json.dumps(_build_json_patch("/spec", patch["spec"]))}
+
+
+def build_kustomize_target(patch: Json) -> Json:
     """Without a `target`, Kustomize needs the namespace and the API version that the manifest in Git has."""
     metadata = patch["metadata"]
     # The values of a target are regular expressions.
-    target = {
+    return {
         "group": parse_group(patch["apiVersion"]).replace(".", r"\."),
         "kind": patch["kind"],
         "name": metadata["name"].replace(".", r"\."),
         # A kustomization sets its namespace after it patches, and until then a manifest with none is in `default`.
         "namespace": f"({metadata['namespace']}|default)",
     }
-    return {"target": target, "patch": json.dumps(_build_json_patch("/spec", patch["spec"]))}
 
 
 def _build_json_patch(path: str, value: Any) -> list[Json]:

@@ -66,7 +66,7 @@ def find_calls(manifests: Sequence[Manifest]) -> CallGraph:
         except InputError as error:
             problems.append(str(error))
     # With no Service nothing can be called, and a plan need not pay for reading every template.
-    workloads = _index_workloads(manifests) if services else {}
+    workloads = index_workloads(manifests) if services else {}
     templates = {}
     for ref, workload in workloads.items():
         try:
@@ -87,7 +87,7 @@ def find_calls(manifests: Sequence[Manifest]) -> CallGraph:
     return CallGraph(workloads, sorted(calls.values()), list(unknown_hosts.values()), problems)
 
 
-def _index_workloads(manifests: Sequence[Manifest]) -> dict[WorkloadRef, DeclaredWorkload]:
+def index_workloads(manifests: Sequence[Manifest]) -> dict[WorkloadRef, DeclaredWorkload]:
     # A dump of a cluster is mostly pods, which need not be indexed.
     declared = ManifestIndex(manifest for manifest in manifests if manifest.kind != "Pod").workloads
     return {ref: declared[ref] for ref in sorted(declared) if declared[ref].kind in SCALABLE_KINDS}

@@ -14,7 +14,7 @@ from servicescale.operations import objects
 from servicescale.operations.dependencies.calls import CallGraph, find_calls
 from servicescale.operations.references import WORKLOAD_RESOURCES
 from servicescale.runtime.client import Api
-from servicescale.runtime.resources import FAILOVERS, NAMESPACES, SERVICE_SCALES, SERVICES
+from servicescale.runtime.resources import FAILOVERS, NAMESPACES, SERVICE_SCALES, SERVICES, Resource
 
 _ALL_NAMESPACES = ("",)
 
@@ -47,13 +47,22 @@ async def read_cluster(api: Api) -> DependencyInventory:
     return DependencyInventory(graph, scales, failovers, namespaces)
 
 
-async def read_calls(api: Api) -> CallGraph:
-    raws: list[Json] = [
-        raw | {"apiVersion": SERVICES.api_version, "kind": SERVICES.kind} for raw in await api.list_all(SERVICES)
-    ]
+async def read_calls(api: Api, workloads: Sequence[Manifest] | None = None) -> CallGraph:
+    """`workloads` is from `read_workloads`, if the caller has that already."""
+    services = _build_manifests(SERVICES, await api.list_all(SERVICES))
     # Every cluster has the Service `kubernetes`, which selects no pods. With no other, the workloads are not read.
-    if any(raw["spec"].get("selector") for raw in raws):
-        for resource in WORKLOAD_RESOURCES:
-            listed = await objects.list_if_served(api, resource, _ALL_NAMESPACES)
-            raws += [raw | {"apiVersion": resource.api_version, "kind": resource.kind} for raw in listed]
-    return find_calls([Manifest(raw) for raw in raws])
+    if workloads is None and any(service.raw["spec"].get("selector") for service in services):
+        workloads = await read_workloads(api)
+    return find_calls([*services, *(workloads or ())])
+
+
+async def read_workloads(api: Api) -> list[Manifest]:
+    workloads = []
+    for resource in WORKLOAD_RESOURCES:
+        workloads += _build_manifests(resource, await objects.list_if_served(api, resource, _ALL_NAMESPACES))
+    return workloads
+
+
+def _build_manifests(resource: Resource, listed: Sequence[Json]) -> list[Manifest]:
+    """The items of a list lack their kind."""
+    return [Manifest(raw | {"apiVersion": resource.api_version, "kind": resource.kind}) for raw in listed]

@@ -1,5 +1,6 @@
 """The files that `deps --emit` writes: for each service, a patch with its whole `dependsOn`."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,13 +9,13 @@ from servicescale.api.keys import Json, Key
 from servicescale.api.model import API_VERSION
 from servicescale.api.scale import MAX_DEPENDENCIES, ServiceScale
 from servicescale.cluster.manifest_index import DeclaredWorkload
-from servicescale.operations.adoption.files import build_file
+from servicescale.operations.adoption.files import build_file, build_kustomize_target
 from servicescale.operations.dependencies.calls import CallGraph
 from servicescale.operations.dependencies.report import Dependency
 from servicescale.runtime.resources import SERVICE_DEPLOYMENTS, SERVICE_SCALES
 from servicescale.workloads.kinds import SERVICE_DEPLOYMENT
 
-_ADVICE = "Merge this into the object's manifest, or list this file under `patches` in a kustomization."
+_ADVICE = "Merge this into the object's manifest, or list this file under `patches` in a kustomization"
 
 
 def build_patch_files(graph: CallGraph, dependencies: Iterable[Dependency]) -> dict[Path, str]:
@@ -33,8 +34,15 @@ def build_patch_files(graph: CallGraph, dependencies: Iterable[Dependency]) -> d
             raise UserError(f"{caller} has more dependencies than the limit of {MAX_DEPENDENCIES}")
     files: dict[Path, str] = {}
     for patch in patches.values():
-        files |= build_file("", patch, _ADVICE)
+        files |= build_file("", patch, _build_advice(patch))
     return files
+
+
+def _build_advice(patch: Json) -> str:
+    """A cluster does not show whether the manifest in Git has a namespace. With a `target`, Kustomize finds either."""
+    if "namespace" not in patch["metadata"]:
+        return f"{_ADVICE}."
+    return f"{_ADVICE}, with:\n# target: {json.dumps(build_kustomize_target(patch))}"
 
 
 def _build_patch(scale: ServiceScale, workload: DeclaredWorkload) -> Json:

@@ -1,7 +1,7 @@
 """Compares the calls that were found with what the ServiceScales declare, and with what a failover would shed."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from servicescale.api.failover import Failover
@@ -19,6 +19,7 @@ from servicescale.failover.services import (
 )
 from servicescale.operations.dependencies.calls import Call, CallGraph
 from servicescale.operations.dependencies.inventory import DependencyInventory
+from servicescale.workloads.refs import WorkloadRef
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +99,29 @@ def find_undeclared(failover: Failover, services: ServiceSnapshot, graph: CallGr
     return notices
 
 
-def _match_scales(calls: Iterable[Call], scales: Sequence[ServiceScale]) -> list[Dependency]:
+def _match_scales(calls: Sequence[Call], scales: Sequence[ServiceScale]) -> list[Dependency]:
     governing = find_governing_scales(scales)
-    return [Dependency(call, governing.get(call.caller), governing.get(call.callee)) for call in calls]
+    all_calls = sorted([*calls, *_find_indirect_calls(calls, governing)])
+    return [Dependency(call, governing.get(call.caller), governing.get(call.callee)) for call in all_calls]
+
+
+def _find_indirect_calls(calls: Iterable[Call], governed: Collection[WorkloadRef]) -> Iterator[Call]:
+    """A workload with no ServiceScale, such as a proxy, can declare nothing. Its callers must declare what it needs."""
+    by_caller = defaultdict[WorkloadRef, list[Call]](list)
+    for call in calls:
+        by_caller[call.caller].append(call)
+    for caller in governed:
+        reached = {caller, *(call.callee for call in by_caller[caller])}
+        ungoverned = deque(call.callee for call in by_caller[caller] if call.callee not in governed)
+        while ungoverned:
+            for call in by_caller[ungoverned.popleft()]:
+                if call.callee in reached:
+                    continue
+                reached.add(call.callee)
+                if call.callee in governed:
+                    yield call._replace(caller=caller, source=f"{call.source} of {call.caller.key}")
+                else:
+                    ungoverned.append(call.callee)
 
 
 def _is_shed(failover: Failover, services: ServiceSnapshot, scale: ServiceScale) -> bool:

@@ -15,15 +15,13 @@ from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.manifest_objects import find_failover
 from servicescale.failover.planning.viability import ViabilityReport
 from servicescale.manifests.reader import read_manifests
-from servicescale.operations.dependencies import inventory
-from servicescale.operations.dependencies.calls import CallGraph, find_calls
-from servicescale.operations.dependencies.report import find_undeclared
+from servicescale.operations.dependencies.calls import CallGraph
+from servicescale.operations.failover import undeclared
 from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest, build_planned_failover
 from servicescale.operations.pack import BUILTIN_CATALOG_NOTICE, dump_new_node
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
-from servicescale.runtime.errors import ApiError
 
 
 class ComputedPlan(NamedTuple):
@@ -49,9 +47,7 @@ def plan_from_files(
         reporter.warn(note)
     if plan.has_pools and not catalog:
         reporter.info(BUILTIN_CATALOG_NOTICE)
-    calls = find_calls(manifests)
-    _warn_of_problems(calls, reporter)
-    return ComputedPlan(failover, dump_plan(plan, calls))
+    return ComputedPlan(failover, dump_plan(plan, undeclared.find_calls_in_manifests(manifests, reporter)))
 
 
 async def plan_from_cluster(
@@ -60,27 +56,13 @@ async def plan_from_cluster(
     plan = await oneshot.plan_from_cluster(api, failover, catalog)
     for note in plan.notes:
         reporter.warn(note)
-    try:
-        calls = await inventory.read_calls(api)
-        _warn_of_problems(calls, reporter)
-    except ApiError as error:
-        reporter.warn(f"undeclared dependencies are not checked: {error}")
-        calls = None
-    return ComputedPlan(failover, dump_plan(plan, calls))
-
-
-def _warn_of_problems(calls: CallGraph, reporter: Reporter) -> None:
-    for problem in calls.problems:
-        reporter.warn(f"not checked for undeclared dependencies: {problem}")
+    return ComputedPlan(failover, dump_plan(plan, await undeclared.read_calls(api, reporter)))
 
 
 def dump_plan(plan: oneshot.OneShotPlan, calls: CallGraph | None = None) -> Json:
     """With `calls`, undeclared dependencies are among the obstacles."""
     source = plan.source
-    issues = list(plan.report.issues)
-    if calls:
-        undeclared = find_undeclared(source.failover, source.services, calls)
-        issues += [PlanIssue(notice.kind, str(notice.service), notice.message) for notice in undeclared]
+    issues = [*plan.report.issues, *undeclared.list_issues(source, calls)]
     services = _dump_services(plan.report)
     return plan.summary.dump() | {
         "tiers": _sum_by_tier(services),

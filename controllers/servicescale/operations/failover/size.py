@@ -18,14 +18,19 @@ from servicescale.failover.planning.fewest_nodes import FleetSize, find_fewest_n
 from servicescale.failover.planning.manifest_objects import find_failover
 from servicescale.failover.planning.size_limit import refuse_oversized_raise
 from servicescale.failover.planning.snapshot import PlanInput
-from servicescale.manifests.reader import read_manifests
+from servicescale.failover.planning.totals import measure_ungoverned
+from servicescale.manifests.reader import Manifest, read_manifests
 from servicescale.operations.capacity import build_fixed_input
+from servicescale.operations.dependencies import inventory
+from servicescale.operations.dependencies.calls import CallGraph, index_workloads
+from servicescale.operations.failover import undeclared
 from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.plan import dump_issues
 from servicescale.operations.failover.progress import read_failover
 from servicescale.operations.reporting import Reporter
 from servicescale.runtime.client import Api
 from servicescale.runtime.clock import SYSTEM_CLOCK
+from servicescale.runtime.errors import ApiError
 
 # The capacity type of a node that has no such label.
 _ON_DEMAND = "on-demand"
@@ -37,7 +42,13 @@ async def size_from_cluster(
     failover = assumed.apply(Failover.parse(await read_failover(api, name)), times.now())
     plan_input = await from_cluster.read_plan_input(api, failover, catalog, SYSTEM_CLOCK)
     refuse_oversized_raise(failover, plan_input.services)
-    return await asyncio.to_thread(compute_size, plan_input, catalog, reporter)
+    try:
+        workloads = await inventory.read_workloads(api)
+    except ApiError as error:
+        reporter.warn(f"pod templates are not checked for a nodeName or for undeclared dependencies: {error}")
+        workloads = []
+    calls = await undeclared.read_calls(api, reporter, workloads)
+    return await asyncio.to_thread(compute_size, plan_input, workloads, calls, catalog, reporter)
 
 
 def size_from_files(
@@ -45,7 +56,9 @@ def size_from_files(
 ) -> Json:
     manifests = read_manifests(files)
     failover = assumed.apply(find_failover(manifests, name), times.now())
-    return compute_size(build_fixed_input(manifests, failover), catalog, reporter)
+    plan_input = build_fixed_input(manifests, failover)
+    calls = undeclared.find_calls_in_manifests(manifests, reporter)
+    return compute_size(plan_input, manifests, calls, catalog, reporter)
 
 
 def _require_normal_day(plan_input: PlanInput) -> None:
@@ -57,11 +70,17 @@ def _require_normal_day(plan_input: PlanInput) -> None:
                 raise UserError(f"this is no normal day, as {holder}; wait until that Failover is in Standby")
 
 
-def compute_size(plan_input: PlanInput, catalog: Sequence[InstanceType], reporter: Reporter) -> Json:
-    """Return what `failover size -o json` prints."""
+def compute_size(
+    plan_input: PlanInput,
+    manifests: Sequence[Manifest],
+    calls: CallGraph | None,
+    catalog: Sequence[InstanceType],
+    reporter: Reporter,
+) -> Json:
+    """Return what `failover size -o json` prints. Of the `manifests`, only the workloads are read."""
     _require_normal_day(plan_input)
     assumptions = get_assumptions(plan_input.failover)
-    size = find_fewest_nodes(plan_input, assumptions, times.now())
+    size = find_fewest_nodes(plan_input, assumptions, times.now(), index_workloads(manifests).values())
     for note in [*plan_input.notes, *size.notes]:
         reporter.warn(note)
     current = [*size.kept, *size.removed]
@@ -79,11 +98,12 @@ def compute_size(plan_input: PlanInput, catalog: Sequence[InstanceType], reporte
         "requested": size.requested.dump(),
         "ratio": _compute_ratio(size.kept, size.requested),
         "currentRatio": _compute_ratio(current, size.current_requested),
-        "savingPerMonth": _compute_saving(size, catalog or _list_published_types(plan_input)),
+        "savingPerMonth": _compute_saving(size, catalog or _list_published_types(plan_input), reporter),
         "zones": zones,
         "assumptions": assumptions.dump(),
         "lostZone": size.plan.lost_zone,
-        "obstacles": dump_issues(report.issues),
+        "notGoverned": measure_ungoverned(size.plan.demand).dump(),
+        "obstacles": dump_issues([*report.issues, *undeclared.list_issues(plan_input, calls)]),
     }
 
 
@@ -111,16 +131,19 @@ def _list_published_types(plan_input: PlanInput) -> list[InstanceType]:
     return [instance_type for pool in pools for instance_type in pool.instance_types]
 
 
-def _compute_saving(size: FleetSize, instance_types: Sequence[InstanceType]) -> float | None:
+def _compute_saving(size: FleetSize, instance_types: Sequence[InstanceType], reporter: Reporter) -> float | None:
     """Return None unless every removed node has a price."""
     if not instance_types:
         return None
     by_name = {instance_type.name: instance_type for instance_type in instance_types}
     per_hour = 0.0
     for node in size.removed:
-        instance_type = by_name.get(node.labels.get(INSTANCE_TYPE, ""))
+        type_name = node.labels.get(INSTANCE_TYPE, "")
+        instance_type = by_name.get(type_name)
         price = _find_price(node, instance_type) if instance_type else None
         if price is None:
+            cause = f"is of the type {type_name}, which has no price" if type_name else f"has no label {INSTANCE_TYPE}"
+            reporter.warn(f"the saving is not known, because {node.name} {cause}")
             return None
         per_hour += price
     return round(per_hour * HOURS_PER_MONTH, 2)

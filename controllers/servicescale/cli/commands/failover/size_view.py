@@ -22,6 +22,9 @@ def report_size(name: str, result: Json, output: terminal.OutputFormat | None) -
         _show_zones(result["zones"])
         if result["remove"]:
             terminal.show(_describe_removal(result))
+        if result["notGoverned"]["workloads"]:
+            ungoverned = amounts.describe_ungoverned(result["notGoverned"])
+            terminal.show(f"{ungoverned} No room is kept for more of their pods than run now.")
         for line in describe_issues(result["obstacles"]):
             terminal.show(line)
     if not result["viable"]:
@@ -77,5 +80,5 @@ def _describe_removal(result: Json) -> str:
     if len(result["remove"]) > _MAX_NODES_NAMED:
         names += f", and {len(result['remove']) - _MAX_NODES_NAMED} more that -o json lists"
     if result["savingPerMonth"] is None:
-        return f"Remove {names}. For the saving, give their prices with --catalog."
+        return f"Remove {names}. The saving needs a price for each, which --catalog can give."
     return f"Remove {names}. That saves ${result['savingPerMonth']:,.0f} a month."
