@@ -102,3 +102,19 @@ def test_kustomize_applies_the_emitted_patch_to_its_own_object_only(bare_ns, tmp
     expected = [(ns.namespace, "web.cpu")]
     assert build([in_git("v2"), in_git("v2", "web-cpu")], namespace=ns.namespace) == expected
     assert build([in_git("v1", namespace=ns.namespace), in_git("v1", namespace="other")]) == expected
+
+
+def test_kustomize_applies_a_patch_of_deps_to_a_manifest_with_no_namespace(cluster, tmp_path):
+    fleet = list(yaml.safe_load_all((ROOT / "examples" / "fleet" / "services.yaml").read_text()))
+    for raw in fleet:
+        raw["metadata"]["namespace"] = "shop"
+    cluster.cli("deps", "-f", "-", "--emit", tmp_path, stdin=json.dumps(fleet))
+    patch = tmp_path / "shop_checkout.servicescale.yaml"
+    target = yaml.safe_load(patch.read_text().splitlines()[1].removeprefix("# "))
+
+    scales = [manifests.manifest(SERVICE_SCALES.api_version, "ServiceScale", name, {}) for name in ("checkout", "geo")]
+    (tmp_path / "scales.yaml").write_text(yaml.safe_dump_all(scales))
+    kustomization = {"namespace": "shop", "resources": ["scales.yaml"], "patches": [{"path": patch.name, **target}]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    built = yaml.safe_load_all(cluster.kubectl("kustomize", tmp_path).stdout)
+    assert [raw["spec"] for raw in built] == [{"dependsOn": ["geo"]}, {}]
