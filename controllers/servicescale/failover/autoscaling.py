@@ -42,10 +42,13 @@ class AutoscalerView:
         percent = find_max_percent(failover, scale)
         if percent is None:
             return 0
+        autoscaler = self.by_service.get(key)
         if self.wanted is None:
-            autoscaler = self.by_service.get(key)
             return policy.take_percent(autoscaler.max_replicas, percent) if autoscaler else 0
         wanted = self.wanted.get(key)
+        if wanted is None and autoscaler and autoscaler.is_at_maximum:
+            # A new leader may plan before it has followed this HPA.
+            wanted = WantedCount(estimate_previous_floor(failover, scale), autoscaler.max_replicas)
         if wanted is None:
             return read_stored_floor(failover, scale)
         if wanted.replicas <= wanted.max_replicas:
