@@ -1,5 +1,7 @@
 """The entry point, and the list of commands."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -89,6 +91,10 @@ _SANDBOX_MODULES = ("psutil", "rattler", "trustme")
 
 
 def main() -> None:
+    # Imports and caches make many objects and little garbage. By default, collecting takes a tenth of all CPU.
+    gc.set_threshold(50_000, 20, 100)
+    # The interpreter's last collection would walk every object, only to exit.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Escape what the locale cannot encode, as stderr does.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,6 +1,5 @@
 """The HTTP server: it listens on loopback, and answers only GET."""
 
-import gc
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -81,8 +80,6 @@ class RunningConsole:
 @asynccontextmanager
 async def run_console(kubeconfig: str | None, contexts: Sequence[str], port: int) -> AsyncIterator[RunningConsole]:
     """Watch the clusters and serve their pages until the block ends. With port 0, the system picks a free one."""
-    # The caches hold many objects and no cycles, so frequent collections would find nothing.
-    gc.set_threshold(50_000, 20, 100)
     read_config_version = partial(_read_modification_times, find_kubeconfigs(kubeconfig))
     clusters = [
         WatchedCluster(name, partial(connect, kubeconfig, name, _USER_AGENT), read_config_version) for name in contexts

@@ -1,7 +1,6 @@
 """One process of controllers: shared caches, a lease for each group, probes, and an orderly stop."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -99,8 +98,6 @@ async def run(
     api: Api, builds: Mapping[str, Build], settings: ManagerSettings, stop: asyncio.Event, clock: Clock = SYSTEM_CLOCK
 ) -> None:
     """Run the groups until `stop` is set, then drain them and release their leases."""
-    # The caches hold many objects and no cycles. At the default threshold, collecting them is a tenth of all CPU.
-    gc.set_threshold(50_000, 20, 100)
     served = {resource["name"] for resource in await api.discover(API_VERSION)}
     tasks = Tasks()
     caches = InformerFactory(api, tasks, settings.watch_seconds, clock)
