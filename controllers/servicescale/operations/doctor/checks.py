@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from servicescale.api import crds, times
+from servicescale.api import times
 from servicescale.api.conditions import CONTESTED, STALLED, Condition, Status
 from servicescale.api.errors import INSTALL_CRDS
 from servicescale.api.keys import Key
 from servicescale.api.model import API_VERSION, GROUP
 from servicescale.api.scale import FAILOVER_PREFIX, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
+from servicescale.api.served_kinds import KINDS
 from servicescale.api.wording import pluralize
 from servicescale.handover.annotations import HANDOVER, HandoverDirection
 from servicescale.handover.scalers import SCALER_RESOURCES, Scaler
@@ -52,7 +53,7 @@ _IGNORED_STALL_REASONS = (ScaleReason.CONTESTED, ScaleReason.SUSPENDED, ScaleRea
 
 async def check_crds(inventory: Inventory) -> AsyncIterator[Diagnosis]:
     served = {entry["name"] for entry in await inventory.api.discover(API_VERSION)}
-    missing = [f"{kind.plural}.{GROUP}" for kind in crds.KINDS if kind.plural not in served]
+    missing = [f"{kind.plural}.{GROUP}" for kind in KINDS if kind.plural not in served]
     if missing:
         noun = "CRD" if len(missing) == 1 else "CRDs"
         yield Diagnosis("MissingCRD", "The cluster", f"it lacks the {noun} {', '.join(missing)}", INSTALL_CRDS)
