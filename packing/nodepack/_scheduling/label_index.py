@@ -124,6 +124,8 @@ class LabelIndex:
         """
         if not len(nodes):
             return []
+        if not scopes:
+            return [((), nodes)]
         columns = [self.get_domains(scope) for scope in scopes]
         # A cell's number has one digit for each scope, in mixed radix.
         cell_numbers = np.zeros(len(nodes), dtype=np.int64)

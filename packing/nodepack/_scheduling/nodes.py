@@ -45,29 +45,35 @@ class SimulatedNodes:
         self._in_flight_penalty = np.where([node.in_flight for node in nodes], len(axes.names) + 1.0, 0.0)
         self._nodes_by_volume: dict[str, set[int]] = {}
 
-        bound = [workload.pod for node in nodes for workload in node.pods if workload.pod.anti_affinity]
+        # Replicas share one Pod object, so its identity is a cheap key.
+        pods_by_id = {id(workload.pod): workload.pod for node in nodes for workload in node.pods}
+        bound = [pod for pod in pods_by_id.values() if pod.anti_affinity]
         bound += cluster.daemon_sets.values()
         bound += [group.pod for group in earlier]
         self.topology = TopologyTracker(self.label_index, cluster.namespaces, [group.pod for group in groups], bound)
-        self._count_bound_pods()
+        self._count_bound_pods(pods_by_id)
         for name, pod in cluster.daemon_sets.items():
             self._reserve_daemon_set(name, pod)
         for group, placement in earlier.items():
             self._add_pods(group.pod, group.size, placement)
 
-    def _count_bound_pods(self) -> None:
-        # Replicas share one Pod object, so its identity is a cheap cache key.
+    def _count_bound_pods(self, pods_by_id: Mapping[int, Pod]) -> None:
+        # Only the pods that are counted or have volumes get an entry.
         counters_by_pod: dict[int, list[TopologyCounter]] = {}
+        for pod_id, pod in pods_by_id.items():
+            counters = self.topology.find_counters(pod) if self.topology.counters else []
+            if counters or pod.volumes:
+                counters_by_pod[pod_id] = counters
+        if not counters_by_pod:
+            return
         for index, node in enumerate(self.nodes):
             for workload in node.pods:
-                pod = workload.pod
-                if self.topology.counters and workload.count:
-                    counters = counters_by_pod.get(id(pod))
-                    if counters is None:
-                        counters = counters_by_pod[id(pod)] = self.topology.find_counters(pod)
-                    for counter in counters:
+                if id(workload.pod) not in counters_by_pod:
+                    continue
+                if workload.count:
+                    for counter in counters_by_pod[id(workload.pod)]:
                         counter.add(counter.domain_by_node[index], workload.count)
-                for volume in pod.volumes:
+                for volume in workload.pod.volumes:
                     self._nodes_by_volume.setdefault(volume.name, set()).add(index)
 
     def _reserve_daemon_set(self, name: str, pod: Pod) -> None:

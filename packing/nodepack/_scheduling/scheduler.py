@@ -34,6 +34,7 @@ class GroupScheduler:
     def __init__(self, state: SimulatedNodes, demand: PendingDemand | None = None) -> None:
         self.state = state
         self._demand = demand
+        self._required_rules: dict[EquivalenceGroup, GroupRules] = {}
         self._has_soft_taints = state.label_index.has_soft_taints
         if demand and demand.options.label_index.has_soft_taints:
             self._has_soft_taints = True
@@ -57,7 +58,8 @@ class GroupScheduler:
         """Place up to `count` pods and return how many. With `relax`, preferences that cannot be met are dropped."""
         topology = self.state.topology
         wanted = list_preferences(group.pod, soft_taints=self._has_soft_taints) if preferences else []
-        total = self._place_by_rules(GroupRules(group, topology, wanted), count)
+        rules = GroupRules(group, topology, wanted) if wanted else self._get_required_rules(group)
+        total = self._place_by_rules(rules, count)
         while relax and wanted and total < count:
             feasible: list[PodPreference] = []
             for preference in wanted:
@@ -70,6 +72,12 @@ class GroupScheduler:
                 break
             total += placed
         return total
+
+    def _get_required_rules(self, group: EquivalenceGroup) -> GroupRules:
+        """A simulation tries the same group again each time that room appears."""
+        if group not in self._required_rules:
+            self._required_rules[group] = GroupRules(group, self.state.topology)
+        return self._required_rules[group]
 
     def replay(self, planned: Mapping[EquivalenceGroup, PodsByNode]) -> None:
         """Place pods only where they are planned, and only as far as their required rules allow in some order."""

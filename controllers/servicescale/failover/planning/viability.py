@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -249,27 +249,12 @@ def _plan_worst_case_purchase(failures: Sequence[_FailedSimulation]) -> _LaunchP
         if workloads <= launchable:
             continue
         cluster = simulation.build_cluster()
-        if largest and not _has_launch_limits(cluster):
-            # Pods do not compete for new nodes then, so only those that are in doubt need packing.
-            in_doubt = [group for group in unscheduled if _may_lack_a_pool(group, launchable)]
-            if not pack(in_doubt, cluster, thorough=False).unschedulable:
-                launchable |= workloads
-                continue
         plan = pack(unscheduled, cluster, thorough=largest is None)
         if plan.unschedulable:
             return _LaunchPlan(plan.new_nodes, plan.unschedulable, _find_held_by_limits(unscheduled, cluster, plan))
         launchable |= workloads
         largest = largest or plan
     return _LaunchPlan(largest.new_nodes if largest else ())
-
-
-def _has_launch_limits(cluster: Cluster) -> bool:
-    has_reservations = any(offered.reservations for pool in cluster.pools for offered in pool.instance_types)
-    return has_reservations or any(pool.limits for pool in cluster.pools)
-
-
-def _may_lack_a_pool(group: PodGroup, launchable: Collection[WorkloadRef]) -> bool:
-    return group.key not in launchable or bool(group.pod.affinity or group.pod.anti_affinity)
 
 
 def _measure_shortfall(failure: _FailedSimulation) -> int:
