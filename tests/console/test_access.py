@@ -4,6 +4,7 @@ import asyncio
 from urllib.parse import urlsplit
 
 import aiohttp
+import psutil
 import pytest
 
 from servicescale.api.errors import UserError
@@ -56,6 +57,14 @@ def test_the_token_moves_to_a_cookie_that_other_ports_do_not_get():
             assert "unsafe" not in response.headers["Content-Security-Policy"]
         assert (await send(f"{console.access.prefix}absent", Cookie=header)).status == 404
         assert (await send(console.access.prefix, "POST", Cookie=header)).status == 405
+
+    run_with_console(check)
+
+
+def test_it_listens_on_loopback_only():
+    async def check(console, _send):
+        listeners = [entry for entry in psutil.Process().net_connections() if entry.status == psutil.CONN_LISTEN]
+        assert [entry.laddr.ip for entry in listeners if entry.laddr.port == console.port] == ["127.0.0.1"]
 
     run_with_console(check)
 
