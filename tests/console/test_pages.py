@@ -95,6 +95,15 @@ def test_a_lost_cluster_looks_healthy_on_no_page(env, console, fleet):
     assert "main was standby was viable" in console.read("")
 
 
+def test_an_outdated_verdict_does_not_give_its_reason(env, console, fleet):
+    env.server.edit(FAILOVERS, "main", {"status": build_status("Viable", message="the raised tiers fit")})
+    console.watch()
+    assert "Viable the raised tiers fit" in console.read("failover")
+    env.server.edit(FAILOVERS, "main", {"spec": {"active": True}})
+    env.advance(0.1)
+    assert "Unknown the latest change has yet to be judged" in console.read("failover")
+
+
 def test_a_cluster_that_was_never_read_is_not_called_empty(env, console):
     env.server.fail(403, resource=SERVICE_SCALES, times=None)
     console.watch()

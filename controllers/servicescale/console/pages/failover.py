@@ -72,6 +72,6 @@ def _suggest_commands(failover: Failover, request: PageRequest) -> list[Suggeste
     else:
         commands.append(SuggestedCommand("Hold the failback", ("hold", name)))
     if not is_engaged:
-        commands.append(SuggestedCommand("Take one step, and hold again", ("step", name)))
+        commands.append(SuggestedCommand("Take one step, and then hold", ("step", name)))
         commands.append(SuggestedCommand("Engage it again", ("start", name)))
     return commands
