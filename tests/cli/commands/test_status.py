@@ -58,6 +58,12 @@ def test_a_quiet_cluster_is_ok_only_while_its_controllers_run(cli, env):
     assert [item["group"] for item in document["controllers"]] == ["scale", "failover"]
 
 
+def test_a_start_that_no_controller_has_seen_is_not_shown_as_standby(cli, env):
+    put_failover(env, active=True, status={"phase": "Standby"})
+    [item] = read_status(cli)["failovers"]
+    assert (item["message"], item["needsAttention"]) == ("started, but the controller has yet to engage it", True)
+
+
 def test_a_failover_says_who_started_and_holds_it_and_which_gate_fails(cli, env):
     incident = {"start": {"by": "ana", "reason": "east is down", "time": after(env, -600)}, "hold": {"by": "bo"}}
     gates = [{"name": "errors", "state": "Failing", "message": "too many"}, {"name": "latency", "state": "Passing"}]

@@ -161,7 +161,8 @@ def _build_tier_table(run: FailoverRun) -> ReportTable:
         counts = (tier.services, tier.base_replicas, tier.desired_replicas, tier.ready_replicas)
         offsets = [_format_offset(run, time) for time in (tier.raised_at, tier.shed_at, tier.restored_at)]
         rows.append([str(tier.tier), tier.action, *map(str, counts), *offsets])
-    headers = ["Tier", "Action", "Services", "Base", "Desired", "Ready", "Raised", "Shed", "Restored"]
+    count_headers = ["Services", "Base", "Desired while engaged", "Ready while engaged"]
+    headers = ["Tier", "Action", *count_headers, "Raised", "Shed", "Restored"]
     return ReportTable("Tiers", headers, rows)
 
 

@@ -72,6 +72,8 @@ def _build_item(failover: Failover, now: datetime) -> StatusItem:
 
 def _describe_state(failover: Failover, now: datetime) -> str:
     status = failover.status
+    if status.phase is Phase.STANDBY and failover.should_be_active(now):
+        return "started, but the controller has yet to engage it"
     text = str(status.phase or "no status yet")
     if failover.incident.is_drill:
         text += " (a drill)"
