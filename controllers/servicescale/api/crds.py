@@ -6,7 +6,7 @@ import yaml
 
 from servicescale.api.federated_service import FederatedService
 from servicescale.api.keys import Json
-from servicescale.api.model import GROUP, VERSION, Model, get_adapter
+from servicescale.api.model import GROUP, VERSION, Model, build_json_schema
 from servicescale.api.scale import ServiceScale
 from servicescale.api.served_kinds import KINDS, Kind
 
@@ -57,7 +57,7 @@ def _build_crd(kind: Kind) -> Json:
 
 
 def build_root_schema(model: type[Model]) -> Json:
-    source = get_adapter(model).json_schema()
+    source = build_json_schema(model)
     definitions = source.pop("$defs")
     parts = source.pop("properties")
     status = _to_structural(parts["status"], definitions, checked=False)

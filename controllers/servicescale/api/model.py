@@ -31,9 +31,7 @@ def _add_schema_extra(schema: Json, cls: type[Any]) -> None:
 
 class Model:
     __slots__ = ()
-    __pydantic_config__ = ConfigDict(
-        alias_generator=to_camel, use_attribute_docstrings=True, json_schema_extra=_add_schema_extra
-    )
+    __pydantic_config__ = ConfigDict(alias_generator=to_camel, json_schema_extra=_add_schema_extra)
     # Merged into the model's OpenAPI schema.
     schema_extra: ClassVar[Json] = {}
 
@@ -59,6 +57,16 @@ def get_adapter(cls: type[Model]) -> TypeAdapter[Any]:
     if cls not in _adapters:
         _adapters[cls] = TypeAdapter(cls)
     return _adapters[cls]
+
+
+def build_json_schema(cls: type[Model]) -> Json:
+    """Return a model's schema, with each field's docstring as its description."""
+    # pydantic finds the docstrings by parsing the source, which is too slow to leave on for every adapter.
+    Model.__pydantic_config__["use_attribute_docstrings"] = True
+    try:
+        return TypeAdapter(cls).json_schema()
+    finally:
+        Model.__pydantic_config__["use_attribute_docstrings"] = False
 
 
 def build_rules(*checks: tuple[str, str]) -> Json:
