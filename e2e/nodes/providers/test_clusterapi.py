@@ -9,8 +9,9 @@ from e2e.harness.cluster_api import GROUPS, HINT, FakeClusterApi
 from e2e.harness.namespace import condition
 from e2e.harness.nodes import INSTANCE_TYPE, OWNER, label
 from e2e.harness.waiting import eventually
+from nodepack.requirements import NODE_POOL
 from servicescale.api.keys import Key
-from servicescale.runtime.resources import NODE_CLASSES, NODES
+from servicescale.runtime.resources import NODE_CLASSES, NODE_POOLS, NODES
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.processes]
 
@@ -91,3 +92,10 @@ def test_machines_that_were_there_before_are_removed_down_to_the_minimum_unless_
     node_env.wait_claims(1)
     assert capi.replicas() == {"small": 2} and capi.names() == machines[:2]
     assert not any(cluster.get(NODES, node)["spec"].get("unschedulable") for node in nodes[:2])
+
+    # Deleting the pool hands the adopted Machine back.
+    cluster.delete(NODE_POOLS, Key("", node_env.name()))
+    node_env.wait_claims(0)
+    assert capi.replicas() == {"small": 2} and capi.names() == machines[:2]
+    assert not any(NODE_POOL in cluster.get(NODES, node)["metadata"]["labels"] for node in nodes[:2])
+    capi.patch(GROUPS, "small", {"spec": {"replicas": 0}})
