@@ -33,6 +33,13 @@ def test_pods_that_could_run_anywhere_may_take_the_only_room_that_suits_another(
     assert list_issues(assess(*fleet)) == [("TooTight", "pinned", True)]
 
 
+def test_room_that_is_freed_for_one_pod_may_go_to_another_that_fitted_elsewhere():
+    pinned = service("pinned", 2, 0, cpu=2, on="aa", pod={"nodeSelector": {ZONE: "a"}})
+    fleet = [node("b", 4, "b"), pinned, service("free", 2, 0, on="bb"), service("batch", 4, 5, on="aaaa")]
+    assert list_issues(assess(node("a", 8), *fleet)) == [("TooTight", "pinned", True)]
+    assert assess(node("a", 10), *fleet).is_viable
+
+
 def test_other_pods_may_fill_a_zone_that_a_spread_needs():
     rule = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     selector = {"labelSelector": {"matchLabels": {"app": "even"}}}

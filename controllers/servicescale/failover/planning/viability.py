@@ -12,7 +12,7 @@ from nodepack import Cluster, NewNode, Plan, Resources, Unschedulable, format_qu
 from nodepack import Workload as PodGroup
 from nodepack.plan import count_by_reservation
 from nodepack.quantity import CPU, MEMORY
-from nodepack.rehearsal import SchedulerSimulation
+from nodepack.rehearsal import PodSlot, SchedulerSimulation
 from servicescale.api.failover import FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
@@ -215,28 +215,57 @@ def _list_stranded(demand: FailoverDemand, simulation: SchedulerSimulation) -> l
 
 
 def _simulate(demand: FailoverDemand, pods: Sequence[PodGroup], seed: int) -> SchedulerSimulation:
+    """Return how the scheduler might place the pods.
+
+    Caps are written before floors, so the shed pods may be gone when the first raised pod is scheduled. A pod that
+    fitted elsewhere may then take the room that was freed for another. Every second shuffled seed tries that too.
+    """
+    simulation, removed = _schedule_during_shed(demand, pods, seed)
+    tries_shed_first = seed >= _MIN_SIMULATIONS and seed % 2 == 1
+    if tries_shed_first and removed and not simulation.list_pending():
+        simulation, _ = _schedule_during_shed(demand, pods, seed, already_gone=removed)
+    return simulation
+
+
+def _schedule_during_shed(
+    demand: FailoverDemand, pods: Sequence[PodGroup], seed: int, already_gone: Sequence[PodSlot] = ()
+) -> tuple[SchedulerSimulation, list[PodSlot]]:
     """Schedule the pods while the shed frees room, until none is pending or all that may be shed is gone.
 
     With the first seeds, room appears tier by tier, and the pods that could have run anywhere take it first. With
-    later seeds, room appears in small batches, and the pods come in a random order.
+    later seeds, room appears in small batches, and the pods come in a random order. Returns the shed pods too.
+    `already_gone` is what an earlier call with this seed returned.
     """
     is_shuffled = seed >= _MIN_SIMULATIONS
     simulation = SchedulerSimulation(pods, demand.capacity.cluster, seed=seed, shuffle=is_shuffled)
+    removed = list(already_gone)
+    simulation.remove(removed)
     simulation.schedule()
     if not simulation.list_pending():
-        return simulation
+        return simulation, removed
+    # The same seed gives the same batches, so those that are already gone come first.
+    to_skip = len(already_gone)
+    for batch in _list_shed_batches(demand, seed, _BATCHES_PER_TIER if is_shuffled else 1):
+        if to_skip:
+            to_skip -= len(batch)
+            continue
+        simulation.remove(batch)
+        removed += batch
+        if simulation.schedule() and not simulation.list_pending():
+            break
+    return simulation, removed
+
+
+def _list_shed_batches(demand: FailoverDemand, seed: int, batches_per_tier: int) -> Iterator[Sequence[PodSlot]]:
     generator = random.Random(seed)
     candidates = shedding.list_candidates(demand, rank=lambda _: generator.random())
     stages = [candidates.leaving]
     for victims in candidates.victims_by_tier:
         stages.append([victim.slot for victim in victims])
     for slots in filter(None, stages):
-        batch_size = math.ceil(len(slots) / _BATCHES_PER_TIER) if is_shuffled else len(slots)
+        batch_size = math.ceil(len(slots) / batches_per_tier)
         for start in range(0, len(slots), batch_size):
-            simulation.remove(slots[start : start + batch_size])
-            if simulation.schedule() and not simulation.list_pending():
-                return simulation
-    return simulation
+            yield slots[start : start + batch_size]
 
 
 def _plan_worst_case_purchase(failures: Sequence[_FailedSimulation]) -> _LaunchPlan:
