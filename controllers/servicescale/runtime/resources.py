@@ -1,6 +1,7 @@
 """The API resources that we use, and their URLs."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import quote
 
 from servicescale.api.keys import Key
@@ -39,6 +40,7 @@ def group_path(api_version: str) -> str:
     return f"/apis/{_escape_segment(group)}/{_escape_segment(version)}" if group else f"/api/{_escape_segment(version)}"
 
 
+@lru_cache(maxsize=256)
 def _escape_segment(text: str) -> str:
     # A name comes from a user, and must not be able to address another object. The server undoes any escaping.
     if text in ("", ".", "..") or "/" in text or not text.isprintable():

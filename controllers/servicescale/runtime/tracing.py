@@ -17,6 +17,10 @@ _propagator = TraceContextTextMapPropagator()
 @contextmanager
 def span(name: str, key: Key, parent: str | None = None, **attributes: str | int) -> Iterator[str | None]:
     """Trace a step, as a child of the W3C traceparent `parent`. Yields its own traceparent if tracing is on."""
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        # Tracing is off. Even a span that records nothing would cost a burst of writes some of its speed.
+        yield None
+        return
     context = _propagator.extract({"traceparent": parent}) if parent else Context()
     span_attributes = {f"servicescale.{attribute}": value for attribute, value in attributes.items()}
     span_attributes |= {"k8s.namespace.name": key.namespace, "servicescale.name": key.name}

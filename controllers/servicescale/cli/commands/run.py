@@ -7,7 +7,7 @@ import typer
 
 from servicescale.api.errors import InputError
 from servicescale.cli.support import flags, serving
-from servicescale.cli.support.connection import run_on_cluster
+from servicescale.cli.support.connection import serve_on_cluster
 
 
 class HealScope(StrEnum):
@@ -105,4 +105,6 @@ def run(
     )
     serving.configure_logs(log_level, log_format)
     with telemetry.enable():
-        run_on_cluster(kubeconfig, context, lambda api: manager.run(api, groups, settings, serving.create_stop_event()))
+        serve_on_cluster(
+            kubeconfig, context, lambda api: manager.run(api, groups, settings, serving.create_stop_event())
+        )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from servicescale.cli.support import flags, serving
-from servicescale.cli.support.connection import run_on_cluster
+from servicescale.cli.support.connection import serve_on_cluster
 
 if TYPE_CHECKING:
     from servicescale.runtime.client import Api
@@ -62,4 +62,4 @@ def webhook(
 
     serving.configure_logs(log_level, log_format)
     with telemetry.enable():
-        run_on_cluster(kubeconfig, context, serve)
+        serve_on_cluster(kubeconfig, context, serve)
