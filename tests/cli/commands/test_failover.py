@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from servicescale.failover.planning import viability
+from servicescale.failover.planning import simulations
 from servicescale.runtime.resources import FAILOVERS, PODS
 from tests.cli.builders import put_failover, put_scale
 from tests.failover.builders import budget, manifests, node
@@ -87,7 +87,7 @@ def put_fleet(env):
 
 @pytest.mark.parametrize(("flags", "left"), [((), 3), (("--drill",), 1)])
 def test_the_preview_is_the_plan_of_what_will_be_done(cli, env, monkeypatch, flags, left):
-    monkeypatch.setattr(viability, "_MAX_SIMULATIONS", 2)
+    monkeypatch.setattr(simulations, "_MAX_SIMULATIONS", 2)
     put_fleet(env)
     plan = cli("failover", "plan", "east", *flags).stdout
     preview = cli("failover", "start", "east", *flags, stdin="n\n").stderr

@@ -4,7 +4,7 @@ import pytest
 
 from servicescale.api.failover import ViabilityAssumptions
 from servicescale.api.keys import Key
-from servicescale.failover.planning import fewest_nodes, viability
+from servicescale.failover.planning import fewest_nodes, simulations
 from servicescale.failover.planning.snapshot import PlanInput, UnreadableObject
 from tests.builders import NOW
 from tests.failover.builders import ZONE, build_demand, manifest, node, pool, service, workload
@@ -16,7 +16,7 @@ GPU = {"key": "gpu", "effect": "NoSchedule"}
 def _few_simulations(monkeypatch):
     monkeypatch.setattr(fewest_nodes, "_MAX_RESCHEDULINGS", 2)
     monkeypatch.setattr(fewest_nodes, "_FAILOVER_SEEDS", 1)
-    monkeypatch.setattr(viability, "_MAX_SIMULATIONS", 2)
+    monkeypatch.setattr(simulations, "_MAX_SIMULATIONS", 2)
 
 
 def nodes(count, cpu=4, zones="a", prefix="n"):

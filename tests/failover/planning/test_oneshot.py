@@ -7,7 +7,7 @@ import pytest
 from servicescale.api.failover import Failover
 from servicescale.catalog.published import encode_catalog
 from servicescale.cluster.snapshot import snapshot
-from servicescale.failover.planning import manifest_objects, oneshot, viability
+from servicescale.failover.planning import manifest_objects, oneshot, simulations
 from servicescale.manifests.reader import Manifest
 from servicescale.runtime import resources
 from servicescale.runtime.errors import ApiError
@@ -39,7 +39,7 @@ MIGRATION = {"name": "migrate", "resources": {"requests": {"cpu": "2"}, "limits"
 @pytest.fixture(autouse=True)
 def fewer_simulations(monkeypatch):
     """Both kinds of simulation still run, and on both sides with the same seeds."""
-    monkeypatch.setattr(viability, "_MAX_SIMULATIONS", 6)
+    monkeypatch.setattr(simulations, "_MAX_SIMULATIONS", 6)
 
 
 def service(name, tier, on, replicas=None, scale_name=None, intents=None, kind="Deployment", **pod):

@@ -11,7 +11,7 @@ from servicescale.api.errors import InputError
 from servicescale.api.failover import ViabilityAssumptions
 from servicescale.cluster.capacity import CpuAndMemory, get_zone
 from servicescale.cluster.manifest_index import DeclaredWorkload
-from servicescale.failover.planning import peaks, viability
+from servicescale.failover.planning import peaks, simulations, viability
 from servicescale.failover.planning.assumptions import (
     AssumedPlan,
     assess_zone_loss,
@@ -160,7 +160,7 @@ class _NodeSearch:
             seeds = [0, *range(run * seeds_per_run + 1, (run + 1) * seeds_per_run)]
             zones: Sequence[str | None] = select_zones(plan_input, self._without_zone)
             for zone in zones or [None]:
-                if not viability.fits_in_simulations(build_demand(plan_input, zone, self._now), seeds):
+                if not simulations.fits_in_simulations(build_demand(plan_input, zone, self._now), seeds):
                     return False
         return True
 

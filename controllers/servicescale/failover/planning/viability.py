@@ -1,7 +1,5 @@
 """What engaging a Failover would do, and whether the raised tiers would fit."""
 
-import math
-import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,28 +10,25 @@ from nodepack import Cluster, NewNode, Plan, Resources, Unschedulable, format_qu
 from nodepack import Workload as PodGroup
 from nodepack.plan import count_by_reservation
 from nodepack.quantity import CPU, MEMORY
-from nodepack.rehearsal import PodSlot, SchedulerSimulation
 from servicescale.api.failover import FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.failover import policy
-from servicescale.failover.planning import shedding, steering
+from servicescale.failover.planning import steering
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue, find_issues
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
+from servicescale.failover.planning.simulations import (
+    FailedSimulation,
+    SimulationResults,
+    count_affordable_runs,
+    run_simulations,
+)
 from servicescale.failover.planning.size_limit import check_size
 from servicescale.failover.planning.zone_spread import check_zone_spreads
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.workloads.refs import WorkloadRef
-
-# In a small cluster the scheduler's order decides, so it gets many simulations. In a large one the order matters
-# less, and each simulation takes longer.
-_MIN_SIMULATIONS = 2
-_MAX_SIMULATIONS = 32
-_MAX_SIMULATED_PODS = 10_000
-# In a shuffled simulation, the room of each shed tier appears in so many batches.
-_BATCHES_PER_TIER = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,17 +76,6 @@ class ViabilityReport:
         )
 
 
-class _FailedSimulation(NamedTuple):
-    unscheduled: list[PodGroup]
-    """The raised pods that were left with no node."""
-    simulation: SchedulerSimulation
-
-
-class _SimulationResults(NamedTuple):
-    runs: int
-    failures: list[_FailedSimulation]
-
-
 class _LaunchPlan(NamedTuple):
     """The nodes to launch for the pods that a simulation left, and the pods that are left even then."""
 
@@ -109,7 +93,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     caps = shed.caps
     # An engaged Failover sheds step by step, and its verdict needs no forecast.
     if demand.failover.status.shed_steering and not demand.failover.is_in_progress(demand.now):
-        caps = steering.forecast_caps(demand, shed, _count_affordable_runs(demand, demand.unscheduled_raised))
+        caps = steering.forecast_caps(demand, shed, count_affordable_runs(demand, demand.unscheduled_raised))
     after = {}
     for service in demand.services:
         if service.is_raised or policy.sheds_all(demand.failover):
@@ -117,7 +101,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
         else:
             after[service.key] = caps.get(service.key, service.count)
 
-    results = _run_simulations(demand)
+    results = run_simulations(demand)
     purchase = _plan_worst_case_purchase(results.failures)
     fits_if_packed = all(group.pod.unsupported for group in shed.unplaced)
     could_fit = fits_if_packed or len(results.failures) < results.runs
@@ -160,7 +144,7 @@ def _check_doubtful_sheds(demand: FailoverDemand) -> list[PlanIssue]:
             doubtful.append(service)
     if not doubtful:
         return []
-    results = _run_simulations(demand.exclude_sheds(doubtful))
+    results = run_simulations(demand.exclude_sheds(doubtful))
     if not _plan_worst_case_purchase(results.failures).unschedulable:
         return []
     message = "the plan needs its room, and a StatefulSet with a pod that is not ready may not scale down"
@@ -176,99 +160,7 @@ def _rank_issue(issue: PlanIssue) -> int:
     return 2 if issue.kind.is_unknown else 1
 
 
-def _run_simulations(demand: FailoverDemand) -> _SimulationResults:
-    """kube-scheduler spreads pods and does not pack them. Simulate that in several seeded orders."""
-    if not _find_modelled_raised(demand):
-        return _SimulationResults(runs=0, failures=[])
-    pods = [*demand.list_other_pending(), *demand.unscheduled_raised]
-    runs = _count_affordable_runs(demand, pods)
-    failures = []
-    for seed in range(runs):
-        simulation = _simulate(demand, pods, seed)
-        if unscheduled := _list_stranded(demand, simulation):
-            failures.append(_FailedSimulation(unscheduled, simulation))
-    return _SimulationResults(runs, failures)
-
-
-def _count_affordable_runs(demand: FailoverDemand, pods: Sequence[PodGroup]) -> int:
-    size = sum(group.count for group in pods)
-    for node in demand.capacity.cluster.nodes:
-        size += len({group.key for group in node.pods})
-    affordable_runs = _MAX_SIMULATED_PODS // max(1, size)
-    return max(_MIN_SIMULATIONS, min(_MAX_SIMULATIONS, affordable_runs))
-
-
-def fits_in_simulations(demand: FailoverDemand, seeds: Iterable[int]) -> bool:
-    """Whether every raised pod finds an existing node with each seed. It stops at the first that fails."""
-    pods = [*demand.list_other_pending(), *demand.unscheduled_raised]
-    return not any(_list_stranded(demand, _simulate(demand, pods, seed)) for seed in seeds)
-
-
-def _find_modelled_raised(demand: FailoverDemand) -> set[WorkloadRef]:
-    """A pod that is not fully modelled takes room like any other, but its finding none proves nothing."""
-    return {group.key for group in demand.unscheduled_raised if not group.pod.unsupported}
-
-
-def _list_stranded(demand: FailoverDemand, simulation: SchedulerSimulation) -> list[PodGroup]:
-    raised = _find_modelled_raised(demand)
-    return [group for group in simulation.list_pending() if group.key in raised and not group.pod.unsupported]
-
-
-def _simulate(demand: FailoverDemand, pods: Sequence[PodGroup], seed: int) -> SchedulerSimulation:
-    """Return how the scheduler might place the pods.
-
-    Caps are written before floors, so the shed pods may be gone when the first raised pod is scheduled. A pod that
-    fitted elsewhere may then take the room that was freed for another. Every second shuffled seed tries that too.
-    """
-    simulation, removed = _schedule_during_shed(demand, pods, seed)
-    tries_shed_first = seed >= _MIN_SIMULATIONS and seed % 2 == 1
-    if tries_shed_first and removed and not simulation.list_pending():
-        simulation, _ = _schedule_during_shed(demand, pods, seed, already_gone=removed)
-    return simulation
-
-
-def _schedule_during_shed(
-    demand: FailoverDemand, pods: Sequence[PodGroup], seed: int, already_gone: Sequence[PodSlot] = ()
-) -> tuple[SchedulerSimulation, list[PodSlot]]:
-    """Schedule the pods while the shed frees room, until none is pending or all that may be shed is gone.
-
-    With the first seeds, room appears tier by tier, and the pods that could have run anywhere take it first. With
-    later seeds, room appears in small batches, and the pods come in a random order. Returns the shed pods too.
-    `already_gone` is what an earlier call with this seed returned.
-    """
-    is_shuffled = seed >= _MIN_SIMULATIONS
-    simulation = SchedulerSimulation(pods, demand.capacity.cluster, seed=seed, shuffle=is_shuffled)
-    removed = list(already_gone)
-    simulation.remove(removed)
-    simulation.schedule()
-    if not simulation.list_pending():
-        return simulation, removed
-    # The same seed gives the same batches, so those that are already gone come first.
-    to_skip = len(already_gone)
-    for batch in _list_shed_batches(demand, seed, _BATCHES_PER_TIER if is_shuffled else 1):
-        if to_skip:
-            to_skip -= len(batch)
-            continue
-        simulation.remove(batch)
-        removed += batch
-        if simulation.schedule() and not simulation.list_pending():
-            break
-    return simulation, removed
-
-
-def _list_shed_batches(demand: FailoverDemand, seed: int, batches_per_tier: int) -> Iterator[Sequence[PodSlot]]:
-    generator = random.Random(seed)
-    candidates = shedding.list_candidates(demand, rank=lambda _: generator.random())
-    stages = [candidates.leaving]
-    for victims in candidates.victims_by_tier:
-        stages.append([victim.slot for victim in victims])
-    for slots in filter(None, stages):
-        batch_size = math.ceil(len(slots) / batches_per_tier)
-        for start in range(0, len(slots), batch_size):
-            yield slots[start : start + batch_size]
-
-
-def _plan_worst_case_purchase(failures: Sequence[_FailedSimulation]) -> _LaunchPlan:
+def _plan_worst_case_purchase(failures: Sequence[FailedSimulation]) -> _LaunchPlan:
     """Return the first purchase that leaves pods unschedulable, or else the one for the largest shortfall."""
     largest: Plan | None = None
     launchable: set[WorkloadRef] = set()
@@ -286,7 +178,7 @@ def _plan_worst_case_purchase(failures: Sequence[_FailedSimulation]) -> _LaunchP
     return _LaunchPlan(largest.new_nodes if largest else ())
 
 
-def _measure_shortfall(failure: _FailedSimulation) -> int:
+def _measure_shortfall(failure: FailedSimulation) -> int:
     return sum(group.count * max(1, group.pod.requests.get(CPU, 0)) for group in failure.unscheduled)
 
 
@@ -305,7 +197,7 @@ def _count_unschedulable(plan: Plan) -> Counter[WorkloadRef]:
     return counts
 
 
-def _describe_unplaced(purchase: _LaunchPlan, results: _SimulationResults, *, could_fit: bool) -> Iterator[PlanIssue]:
+def _describe_unplaced(purchase: _LaunchPlan, results: SimulationResults, *, could_fit: bool) -> Iterator[PlanIssue]:
     """`could_fit` says that some order of scheduling places every pod."""
     if could_fit:
         kind = PlanIssueKind.TOO_TIGHT
