@@ -40,7 +40,7 @@ class RunReason(StrEnum):
 
 
 class PlanIssueKind(StrEnum):
-    """What a plan can find wrong. docs/failover.md gives the cause of each."""
+    """What a plan can find wrong. docs/failover-plans.md gives the cause of each."""
 
     NO_ROOM = "NoRoom"
     POOL_LIMIT = "PoolLimit"
