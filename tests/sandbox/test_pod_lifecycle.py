@@ -32,6 +32,7 @@ def test_a_settled_pod_is_not_written_again():
         ({"status": RUNNING, **deleted(30)}, KubeletAction(should_delete=True)),
         ({"annotations": {"stop-after": "5s"}, "status": RUNNING, **deleted(30)}, KubeletAction(requeue_after=5)),
         ({"annotations": {"stop-after": "1h"}, "status": RUNNING, **deleted(30)}, KubeletAction(requeue_after=30)),
+        ({"annotations": {"never-stop": "true"}, "status": RUNNING, **deleted(30)}, KubeletAction()),
         ({"annotations": {"stop-after": "5s"}, **deleted(30)}, KubeletAction(should_delete=True)),
         ({"annotations": {"usage": "lots"}, "status": RUNNING, **deleted(30)}, KubeletAction(should_delete=True)),
         ({"status": {"phase": "Failed"}, "finalizers": ["job"], **deleted(30)}, KubeletAction(should_delete=True)),

@@ -9,7 +9,7 @@ from servicescale.api.times import parse_duration
 
 ANNOTATION_PREFIX = "sandbox.servicescale.io/"
 _DURATION_ANNOTATIONS = ("start-after", "stop-after", "run-for")
-_BOOLEAN_ANNOTATIONS = ("never-ready", "offline")
+_BOOLEAN_ANNOTATIONS = ("never-ready", "never-stop", "offline")
 _RESIZE_FAILURE_REASONS = ("Infeasible", "Deferred", "Error")
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
@@ -30,6 +30,7 @@ class SandboxAnnotations:
     stop_after: float = 0
     run_for: float | None = None
     never_ready: bool = False
+    never_stop: bool = False
     # The reason with which the kubelet refuses an in-place resize. Empty if resizes succeed.
     resize: str = ""
     # Nodes only: the node's kubelet is down.

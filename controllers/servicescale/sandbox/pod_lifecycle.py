@@ -59,6 +59,8 @@ def _decide_for_running_pod(pod: SimulatedPod, age: float, now: str) -> KubeletA
 
 def _decide_for_stopping_pod(pod: SimulatedPod, age: float, now: str) -> KubeletAction:
     if pod.phase == "Running":
+        if pod.annotations.never_stop:
+            return KubeletAction()
         shutdown_seconds = min(pod.annotations.stop_after, pod.deletion_grace_seconds)
         if age < shutdown_seconds:
             return KubeletAction(requeue_after=shutdown_seconds - age)
