@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from servicescale.runtime.resources import FAILOVERS, NAMESPACES, PODS, SERVICE_SCALES
+from servicescale.runtime.resources import FAILOVERS, LIMIT_RANGES, NAMESPACES, PODS, SERVICE_SCALES
 
 
 def fail_intent_writes(env, status, name):
@@ -101,10 +101,11 @@ def test_it_follows_the_labels_of_a_namespace_through_one_watch(env, cluster):
     env.server.edit(NAMESPACES, "shop", {"metadata": {"labels": {"failover": "yes"}}})
     cluster.wait_replicas(pay=2)
     watched = [informer.resource for informer in cluster.process.context.caches]
-    # A second cache of pods holds only their nodes, and is fed by the same list and watch.
-    watched.remove(PODS)
+    # Second caches hold the nodes of pods and the bounds of LimitRanges. Each is fed by the same list and watch.
+    for resource in (PODS, LIMIT_RANGES):
+        watched.remove(resource)
+        assert len(env.server.find_calls(resource=resource, verb="list")) == 1
     assert len(watched) == len(set(watched))
-    assert len(env.server.find_calls(resource=PODS, verb="list")) == 1
 
 
 def test_a_new_leader_writes_nothing_from_an_old_copy_of_the_failover(env, cluster):

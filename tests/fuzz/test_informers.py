@@ -18,6 +18,7 @@ from servicescale.cluster.state.pod import StatePod
 from servicescale.deployment.children import ChildPdb
 from servicescale.eviction.pdb import Pdb
 from servicescale.failover.planning import karpenter
+from servicescale.failover.planning.limit_ranges import CreationLimits
 from servicescale.failover.planning.quotas import Quota
 from servicescale.runtime import resources
 from servicescale.runtime.cache import ObjectCache, ParseFailure
@@ -41,7 +42,7 @@ PARSERS = {
     resources.PERSISTENT_VOLUMES: [storage._trim],
     resources.STORAGE_CLASSES: [storage._trim],
     resources.RESOURCE_QUOTAS: [Quota.parse],
-    resources.LIMIT_RANGES: [LimitRange.parse, ContainerDefaults.parse],
+    resources.LIMIT_RANGES: [LimitRange.parse, CreationLimits.parse, ContainerDefaults.parse],
     resources.PDBS: [Pdb.parse, ChildPdb.parse],
     resources.HPAS: [WorkloadRef.of_autoscaler, UtilizationHpa.parse],
     resources.DAEMON_SETS: [cluster._parse_daemon_set, targets._parse_daemon_count],

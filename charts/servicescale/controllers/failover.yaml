@@ -18,6 +18,8 @@ observes:
   - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses], verbs: [list, watch]}
   - {apiGroups: [servicescale.io], resources: [nodepools, nodeclaims, nodeclasses], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [list, watch]}
+  # Only its events say why a StatefulSet cannot create a pod.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   # A custom kind's CRD says where its counts are.
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- range include "servicescale.targetKinds" . | fromYamlArray }}

@@ -26,9 +26,13 @@ class StuckPods(NamedTuple):
     workload: WorkloadRef
 
 
+def is_overdue(deletion_timestamp: datetime, now: datetime) -> bool:
+    return deletion_timestamp < now - _MAX_OVERDUE
+
+
 def find_stuck_terminating(pods: Iterable[StatePod], now: datetime) -> set[StuckPods]:
     """Return the pods that are well past their grace period, and so cannot be counted on to free their room."""
-    overdue = (pod for pod in pods if pod.deleted and pod.deleted < now - _MAX_OVERDUE)
+    overdue = (pod for pod in pods if pod.deleted and is_overdue(pod.deleted, now))
     return {StuckPods(pod.node, pod.template.workload_ref) for pod in overdue}
 
 

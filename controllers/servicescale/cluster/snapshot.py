@@ -64,6 +64,8 @@ class Snapshot:
     """The workloads that have a pod that runs and is not ready."""
     has_node_pools: bool = False
     """Whether there was any NodePool among the objects, even one that launches nothing."""
+    terminating_pods: Mapping[Key, WorkloadRef] = field(default_factory=dict)
+    """The owner of each Pod that is being deleted."""
 
 
 def snapshot(manifests: Iterable[Manifest], instance_types: Sequence[InstanceType]) -> Snapshot:
@@ -93,6 +95,7 @@ class _SnapshotBuilder:
         self._kinds_by_name: dict[Key, str] = {}
         self._templates: dict[WorkloadRef, WorkloadTemplate] = {}
         self._with_unready_pods: set[WorkloadRef] = set()
+        self._terminating_pods: dict[Key, WorkloadRef] = {}
         self._sample_pods: dict[WorkloadRef, Key] = {}
 
     def build(self, instance_types: Sequence[InstanceType]) -> Snapshot:
@@ -123,6 +126,7 @@ class _SnapshotBuilder:
             self._references,
             frozenset(self._with_unready_pods),
             has_node_pools=bool(list(self._index.select("NodePool"))),
+            terminating_pods=self._terminating_pods,
         )
 
     def _assign_name(self, kind: str, key: Key) -> str:
@@ -138,7 +142,9 @@ class _SnapshotBuilder:
         self._sample_pods[workload_ref] = key
         if is_running_unready(fields):
             self._with_unready_pods.add(workload_ref)
-        if owner and not pod.terminating:
+        if pod.terminating:
+            self._terminating_pods[key] = workload_ref
+        elif owner:
             self._pods_by_owner[owner.ref].append(pod)
 
         node_name = fields["spec"].string("nodeName")

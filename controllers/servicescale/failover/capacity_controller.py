@@ -190,7 +190,8 @@ class CapacityController(Controller[Key]):
         elif now >= memory.next_failure_read_at:
             memory.next_failure_read_at = now + _FAILURE_READ_SECONDS
             scales = [scale for key in memory.raises.overdue if (scale := self._scales.get(key))]
-            memory.creation_failures = await cluster.read_creation_failures(scales)
+            since = failover.status.activated_at or self.clock.now()
+            memory.creation_failures = await cluster.read_creation_failures(scales, since)
 
     def _get_live_verdict(self, failover: Failover) -> Viability | None:
         result = self._state.get(failover).result

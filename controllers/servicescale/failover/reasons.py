@@ -46,6 +46,7 @@ class PlanIssueKind(StrEnum):
     POOL_LIMIT = "PoolLimit"
     TOO_TIGHT = "TooTight"
     RESOURCE_QUOTA = "ResourceQuota"
+    LIMIT_RANGE = "LimitRange"
     LOST_PODS = "LostPods"
     UNKNOWN_SIZE = "UnknownSize"
     NO_BASE = "NoBase"

@@ -52,7 +52,9 @@ def test_a_total_in_the_status_covers_every_kind_with_that_name():
     assert plan_capacity(node("n", 14), web, jobs, bystander).freeing == {"shop/jobs": 1 + 8}
 
 
-@pytest.mark.parametrize(("expires_at", "count", "is_viable"), [(EXPIRED, 4, False), ("2099-01-01T00:00:00Z", 2, True)])
+@pytest.mark.parametrize(
+    ("expires_at", "count", "is_viable"), [(EXPIRED, 4, False), ("2099-01-01T00:00:00Z", 2, False)]
+)
 def test_an_expired_cap_holds_back_no_raise(expires_at, count, is_viable):
     intents = {"oncall": {"maxReplicas": 2, "priority": 1000, "expiresAt": expires_at}}
     report = assess(node("n", 3), service("pay", 2, 0, intents=intents))

@@ -3,11 +3,9 @@
 import pytest
 
 from servicescale.api.errors import InputError
-from servicescale.failover.planning import size_limit, viability
 from tests.failover.builders import (
     OURS,
     assess,
-    build_demand,
     list_issues,
     manifest,
     node,
@@ -75,13 +73,6 @@ def test_a_misspelt_field_is_refused_at_any_depth(parts, spec, field):
     with pytest.raises(InputError) as refusal:
         assess(*parts, **spec)
     assert f": {field}: is not a field; choose from " in str(refusal.value)
-
-
-def test_a_raise_past_the_limit_is_not_simulated(monkeypatch):
-    demand = build_demand(node("n", 10), service("pay", 2, 0), percent=300)
-    monkeypatch.setattr(size_limit, "MAX_PODS", 3)
-    report = viability.assess_viability(demand)
-    assert report.verdict == "Unknown" and report.issues[0].message == "it would add 4 pods, past the limit of 3"
 
 
 @pytest.mark.parametrize(("replicas", "needs_launch"), [(0, True), (4, False)])

@@ -19,6 +19,7 @@ from tests.failover.builders import (
     assess,
     budget,
     build_pod,
+    limit_range,
     list_issues,
     manifest,
     manifests,
@@ -157,6 +158,14 @@ CASES = {
         [node("n", 4), service("pay", 0, "nn", pod={"schedulerName": "volcano"})],
         [("OtherScheduler", "pay", False)],
     ),
+    "a template that names its node": (
+        [node("n", 3), node("m", 8), service("pay", 0, "nn", pod={"nodeName": "n"})],
+        NO_ROOM,
+    ),
+    "a pin below the floor": (
+        [node("n", 8), service("pay", 0, "nn", intents={"oncall": {"replicas": 2, "priority": 1000}})],
+        [("Overridden", "pay", True)],
+    ),
     "a pool": ([node("n", 2), PAY, pool()], []),
 }
 
@@ -242,6 +251,69 @@ def test_a_verdict_does_not_rest_on_scaling_a_stateful_set_with_an_unready_pod(e
     assert list_issues(plan_both_ways(env, node("n", 8), PAY, queue, service("other", other_tier, "nnnn"))) == issues
 
 
+def hold_pod(objects, fault):
+    """Give the first pod a reason not to go."""
+    pod = next(raw for raw in objects if raw["kind"] == "Pod")
+    if fault == "unready":
+        pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+    elif fault == "stuck":
+        pod["metadata"] |= {"deletionTimestamp": "2001-01-01T00:00:00Z", "finalizers": ["example.com/hold"]}
+    else:
+        for raw in objects:
+            if raw["kind"] == "Pod":
+                raw["metadata"]["finalizers"] = ["example.com/hold"]
+    return objects
+
+
+@pytest.mark.parametrize("fault", ["unready", "finalizer"])
+@pytest.mark.parametrize(("policy", "issues"), [("OrderedReady", [("NotModelled", "queue", True)]), ("Parallel", [])])
+def test_only_an_ordered_stateful_set_waits_for_one_of_its_pods(env, fault, policy, issues):
+    queue = hold_pod(stateful_service("queue", 5, "nn"), fault)
+    queue[0]["spec"]["podManagementPolicy"] = policy
+    assert list_issues(plan_both_ways(env, node("n", 4), PAY, queue)) == issues
+
+
+def test_a_pod_long_past_its_grace_period_keeps_its_room(env):
+    stuck = hold_pod(workload("old", 0, on="n"), "stuck")
+    assert list_issues(plan_both_ways(env, node("n", 4), PAY, stuck)) == NO_ROOM
+
+
+@pytest.mark.parametrize(("cores", "issues"), [(6, []), (5, NO_ROOM)])
+def test_new_pods_get_the_defaults_of_today_and_not_those_of_the_running_pods(env, cores, issues):
+    pay = service("pay", 0, "nn")
+    pay[0]["spec"]["template"]["spec"] = {"containers": [{"name": "app"}]}
+    assert list_issues(plan_both_ways(env, node("n", cores), pay, limit_range(defaultRequest={"cpu": "2"}))) == issues
+
+
+@pytest.mark.parametrize(
+    ("rule", "refusal"),
+    [
+        ({"min": {"cpu": "1"}, "max": {"cpu": "2"}, "maxLimitRequestRatio": {"cpu": "2"}}, None),
+        ({"min": {"cpu": "1001m"}}, "Container with a cpu request of 1 and a limit of 2"),
+        ({"max": {"cpu": "1500m"}}, "Container with a cpu request of 1 and a limit of 2"),
+        ({"maxLimitRequestRatio": {"cpu": "1.5"}}, "Container with a cpu request of 1 and a limit of 2"),
+        ({"type": "Pod", "max": {"cpu": "1"}}, "Pod with a cpu request of 1 and a limit of 2"),
+        ({"type": "Pod", "max": {"memory": "1Gi"}}, "Pod with a memory request of 0 and no limit"),
+        ({"type": "PersistentVolumeClaim", "max": {"storage": "1Gi"}}, None),
+        (
+            {"type": "PersistentVolumeClaim", "max": {"storage": "1Mi"}},
+            "PersistentVolumeClaim with a storage request of 1Gi",
+        ),
+    ],
+)
+def test_nothing_is_shed_for_pods_that_a_limit_range_refuses(env, rule, refusal):
+    parts = [node("n", 4), stateful_service("db", 0, "nn", limits={"cpu": "2"}), service("low", 5, "nn")]
+    report = plan_both_ways(env, *parts, limit_range(**rule))
+    expected = [("LimitRange", f"LimitRange shop/defaults refuses a {refusal}")] if refusal else []
+    assert [(issue.kind, issue.message) for issue in report.issues] == expected
+    assert planned_counts(report)["low"] == (2 if refusal else 0)
+
+
+def test_a_default_limit_below_a_request_makes_the_pod_invalid(env):
+    report = plan_both_ways(env, node("n", 4), PAY, limit_range(default={"cpu": "500m"}))
+    assert list_issues(report) == [("LimitRange", "pay", True)]
+
+
 def test_a_stateful_set_is_shed_from_its_highest_ordinal(env):
     pay = service("pay", 0, "nn", pod={"nodeSelector": {ZONE: "a"}})
     parts = [node("n", 4), node("m", 8, "b"), pay, stateful_service("queue", 5, "mnnm")]
@@ -257,9 +329,11 @@ def test_the_pods_and_the_room_of_an_unready_node_are_gone(env, kind, low_count,
     assert (planned_counts(report), list_issues(report)) == ({"pay": 4, "low": low_count}, issues)
 
 
-@pytest.mark.parametrize(("own_tier", "counts"), [(5, {"own": 0, "other": 2}), (3, {"own": 2, "other": 1})])
+@pytest.mark.parametrize(
+    ("own_tier", "counts"), [(5, {"own": 0, "other": 2}), (3, {"own": 1, "other": 1}), (2, {"other": 1})]
+)
 def test_only_the_pods_that_a_quota_admits_are_shed_for(env, own_tier, counts):
-    """A shed in the quota's namespace makes room in it. That counts only if the shed would really be made."""
+    """A shed in the quota's namespace makes room in it."""
     other = service("other", 4, "nn")
     for raw in other:
         raw["metadata"]["namespace"] = "elsewhere"
@@ -267,7 +341,7 @@ def test_only_the_pods_that_a_quota_admits_are_shed_for(env, own_tier, counts):
     shed = [{"tiers": [3, 4, 5], "keepPercent": 0}]
     report = plan_both_ways(env, node("n", 6), PAY, service("own", own_tier, "nn"), other, limit, shed=shed)
     assert planned_counts(report) == {"pay": 4} | counts
-    assert report.is_viable == (own_tier == 5)
+    assert report.is_viable == (own_tier != 2)
 
 
 def build_fleet(rng):

@@ -95,6 +95,9 @@ class AdmissionProfile:
     claim_templates: tuple[ClaimRequest, ...] = ()
     """The workload's `volumeClaimTemplates`, whose claims outlive the pod."""
     first_ordinal: int = 0
+    is_parallel: bool = False
+    """Whether the workload is known to have `podManagementPolicy: Parallel`."""
+    has_finalizers: bool = False
 
     @classmethod
     def of_pod(cls, pod: Fields) -> Self:
@@ -109,6 +112,7 @@ class AdmissionProfile:
             priority_class=spec.string("priorityClassName"),
             has_deadline="activeDeadlineSeconds" in spec,
             ephemeral_claims=tuple(ClaimRequest.parse(volume["volumeClaimTemplate"]) for volume in ephemeral),
+            has_finalizers=bool(pod["metadata"].strings("finalizers")),
         )
 
     @classmethod
@@ -118,6 +122,7 @@ class AdmissionProfile:
             cls.of_pod(spec["template"]),
             claim_templates=tuple(map(ClaimRequest.parse, spec.items("volumeClaimTemplates"))),
             first_ordinal=spec["ordinals"].integer("start", 0),
+            is_parallel=spec.string("podManagementPolicy") == "Parallel",
         )
 
     @property

@@ -150,7 +150,7 @@ def _intern_template(raw: Json) -> PodTemplate:
     limits = compute_limits(Fields(raw))
 
     contents = (pod, owner, workload_ref, restart_policy, annotations, local_volumes, claims, grace_seconds, limits)
-    digest = _compute_digest((contents, pod.scheduler), size=16)
+    digest = _compute_digest((contents, pod.scheduler, bool(metadata.get("finalizers"))), size=16)
     if template := _templates_by_digest.get(digest):
         return template
 

@@ -1,17 +1,19 @@
 """The failover planner: whether the raised tiers fit, what must be shed for them, and what can be given back.
 
 `from_cluster` (with `karpenter`) and `from_manifests` each build the same input, a `snapshot` of the capacity beside
-one of the services. Everything after that is pure. `demand` computes each `planned_service` and the pods that lack a
-node. From the demand, `shedding` finds the least shed, `restore` what may come back, and `viability` the verdict, to
-which `issues` adds what stands in the way besides room, with `quotas` and `quota_usage`.
+one of the services. Where pods do not show a workload's `next_pod`, `workload_reader` reads its template. Everything
+after that is pure. `demand` computes each `planned_service` and the pods that lack a node. From the demand, `shedding`
+finds the least shed, `restore` what may come back, and `viability` the verdict, to which `issues` adds what stands in
+the way besides room, with `quotas` and `quota_usage`.
 
 While a Failover is engaged, `tier_order` moves floors: up by the pods on lost nodes, and down where a more critical
 tier needs the room. `unknown_room` keeps the room of an unreadable pod from looking free. Where sheds are steered,
 `steering` names the pods to mark, and forecasts the shed.
 
-`refusals` takes out of the demand the pods that cannot be created, `lost_nodes` the room of nodes that are not ready,
-and `causes` says why a service waits. `peaks` turns the input into what it would be at the peak, and `placement` puts
-pods that do not exist yet on nodes.
+`refusals` takes out of the demand the pods that cannot be created, by `limit_ranges` or by `quota_allocation`, which
+also finds what must go to make room in a quota. `recent_changes` says when a quota's usage may lag. `lost_nodes` takes
+out the room of nodes that are not ready, and `causes` says why a service waits. `peaks` turns the input into what it
+would be at the peak, and `placement` puts pods that do not exist yet on nodes.
 
 `assumptions` judges the same input without a zone, where `zone_spread` finds the pods that a spread would keep waiting.
 `totals` gives a plan, and a cluster, in cores and memory. `fewest_nodes` searches for the nodes that a fleet

@@ -23,10 +23,15 @@ def describe_lost_pods(count: int) -> str:
 
 
 def _explain_raise(demand: FailoverDemand, service: PlannedService) -> Iterator[WaitCause]:
-    if refused := demand.refused.get(service.workload):
+    if oversized := demand.oversized.get(service.workload):
+        yield WaitCause(f"no room is made for it, since {oversized.cause}")
+    elif refused := demand.refused.get(service.workload):
         # A quota's usage runs ahead of the pod cache, so a refusal is certain only once no pod has come for a while.
         is_certain = service.key in demand.snapshot.overdue_raises
         yield WaitCause(f"{pluralize(refused.count, 'pod')} cannot be created: {refused.cause}", is_certain)
+    elif failure := demand.snapshot.creation_failures.get(service.key):
+        # The quota has room by now, or will have once the shed pods are gone, and the workload tries again by itself.
+        yield WaitCause(f"its workload last reported {failure}")
     if message := demand.capacity.scheduler_messages.get(service.workload):
         yield WaitCause(f"the scheduler says: {message}")
     if lost := demand.scheduled.count_lost(service.workload):

@@ -10,11 +10,13 @@ from typing import Self
 from nodepack import Workload as PodGroup
 from servicescale.api.conditions import STALLED
 from servicescale.api.failover import Failover
+from servicescale.api.keys import Key
 from servicescale.api.model import MAX_REPLICAS
 from servicescale.api.scale import ADOPTED, FAILOVER_PREFIX, FAILOVER_PRIORITY, Intent, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.cluster.convert.stateful_sets import is_stateful_set, split_by_kept_claims
 from servicescale.cluster.scale_down import PodsByWorkload
+from servicescale.cluster.snapshot import MAX_PODS
 from servicescale.cluster.well_known import POD_REVISION_LABELS
 from servicescale.failover import policy
 from servicescale.failover.floors import BY_RULES, apply_floor_order, read_floor_order
@@ -66,7 +68,11 @@ class FailoverDemand:
         self.raised = [service for service in self.services if service.is_raised]
         self.sheddable = [service for service in self.services if not service.is_raised]
         self._yielding = {service.workload for service in self.raised if service.is_yielding}
-        self.refused: Mapping[WorkloadRef, RefusedPods] = {}
+        self.oversized = self._find_oversized()
+        """The raises that are too large to plan for."""
+        self.refused: Mapping[WorkloadRef, RefusedPods] = self.oversized
+        self.quota_caps: Mapping[Key, int] = {}
+        """The further sheds that make room in quotas. Their room on the nodes counts too."""
         self.raise_limits: Mapping[WorkloadRef, int] = {}
         """The pods on live nodes that are left to each service whose floor is held down."""
         self.unscheduled_raised = self._list_unscheduled_raised()
@@ -81,11 +87,20 @@ class FailoverDemand:
         admitted.unscheduled_raised = admitted._list_unscheduled_raised()
         return admitted
 
+    def cap_for_quotas(self, caps: Mapping[Key, int]) -> Self:
+        capped = copy.copy(self)
+        capped.quota_caps = caps
+        return capped
+
     def exclude_sheds(self, services: Collection[PlannedService]) -> Self:
         """Return the demand as it would be if these services gave up no pod."""
         excluded = {service.key for service in services}
         narrowed = copy.copy(self)
         narrowed.sheddable = [service for service in self.sheddable if service.key not in excluded]
+        narrowed.services = [service for service in self.services if service.key not in excluded]
+        narrowed.refused = self.oversized
+        narrowed.quota_caps = {}
+        narrowed.unscheduled_raised = narrowed._list_unscheduled_raised()
         return narrowed
 
     def limit_raises(self, limits: Mapping[WorkloadRef, int]) -> Self:
@@ -94,6 +109,17 @@ class FailoverDemand:
         limited.raise_limits = limits
         limited.unscheduled_raised = limited._list_unscheduled_raised()
         return limited
+
+    def is_ordered(self, workload: WorkloadRef) -> bool:
+        """Whether this is a StatefulSet that waits for each pod before the next, as under the default, OrderedReady."""
+        next_pod = self.capacity.next_pods.get(workload)
+        return is_stateful_set(workload) and not (next_pod and next_pod.profile.is_parallel)
+
+    def can_give_back(self, service: PlannedService) -> bool:
+        """Whether a lower floor would remove pods of a raised service."""
+        if service.key in self.snapshot.overdue_sheds:
+            return False
+        return not (self.is_ordered(service.workload) and self.scheduled.count_lost(service.workload))
 
     def count_added_for_lost(self, service: PlannedService) -> int:
         """Return how many lost pods a raised service's floor replaces."""
@@ -156,6 +182,18 @@ class FailoverDemand:
         for group in pending:
             existing += [group.pod] * group.count
         return [*pending, *split_by_kept_claims(new_pods, next_pod.profile, existing, self.capacity.references)]
+
+    def _find_oversized(self) -> dict[WorkloadRef, RefusedPods]:
+        """Leave out the largest raises, so that one mistyped count does not keep the others from their room."""
+        uncreated = {service.workload: self.count_uncreated(service.workload, service.goal) for service in self.raised}
+        total = sum(uncreated.values())
+        cause = f"the Failover would add {total:,} pods, past the limit of {MAX_PODS:,}"
+        oversized = {}
+        for workload in sorted(uncreated, key=uncreated.__getitem__, reverse=True):
+            if total > MAX_PODS:
+                oversized[workload] = RefusedPods(uncreated[workload], cause)
+                total -= uncreated[workload]
+        return oversized
 
     def _list_unscheduled_raised(self) -> list[PodGroup]:
         groups = []

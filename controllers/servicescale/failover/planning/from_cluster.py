@@ -1,22 +1,18 @@
 """The planner's input, from a cluster. Its caches cost memory, so none is opened until there is a Failover."""
 
-import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from nodepack import Cluster, InstanceType, Pool
 from servicescale.api.failover import Failover
-from servicescale.api.keys import Json, Key
+from servicescale.api.keys import Key
 from servicescale.api.model import GROUP
 from servicescale.api.scale import ServiceScale
 from servicescale.api.vertical import VerticalScale
 from servicescale.catalog.builtin import load_builtin_catalog
-from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults, merge_defaults
-from servicescale.cluster.convert.pods import convert_template
-from servicescale.cluster.convert.resources import compute_limits
+from servicescale.cluster.convert.admission import ContainerDefaults, merge_defaults
 from servicescale.cluster.deletion_cost import choose_pods_to_mark, collect_deletion_ranks
 from servicescale.cluster.scale_down import find_stuck_terminating
 from servicescale.cluster.state.cluster import ClusterState
@@ -27,40 +23,27 @@ from servicescale.failover import policy
 from servicescale.failover.autoscaling import follows_autoscalers
 from servicescale.failover.planning import karpenter
 from servicescale.failover.planning.karpenter import KarpenterClaim
+from servicescale.failover.planning.limit_ranges import CreationLimits, group_by_namespace
 from servicescale.failover.planning.peaks import list_planned_scales
 from servicescale.failover.planning.quotas import Quota
-from servicescale.failover.planning.snapshot import CapacitySnapshot, NextPod, PlanInput, UnreadableObject
+from servicescale.failover.planning.recent_changes import RecentPodChanges
+from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput, UnreadableObject
 from servicescale.failover.planning.unknown_room import UnknownRoom
+from servicescale.failover.planning.workload_reader import WorkloadReader
 from servicescale.failover.services import build_service_snapshot, copy_namespace_labels
-from servicescale.manifests.fields import Fields
 from servicescale.runtime import resources
 from servicescale.runtime.client import Api
 from servicescale.runtime.clock import Clock
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
-from servicescale.runtime.resources import Resource
 from servicescale.runtime.sync import require_sync
-from servicescale.runtime.tasks import Tasks, gather_limited
+from servicescale.runtime.tasks import Tasks
 from servicescale.sizing.matching import RecommendedRequests
 from servicescale.workloads.autoscalers import Autoscaler
-from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
 from servicescale.workloads.refs import WorkloadRef
 
 T = TypeVar("T")
-
-_MAX_TEMPLATE_AGE_SECONDS = 30
-_MAX_CONCURRENT_READS = 16
-# A plan waits so long for all templates together, and then goes on with those that it has.
-_MAX_READ_SECONDS = 10
-# The reason of the condition ReplicaFailure when the API server has refused a pod.
-_FAILED_CREATE = "FailedCreate"
-
-
-class _CachedTemplate(NamedTuple):
-    next_pod: NextPod | None
-    """None if the workload does not exist, or has no valid template."""
-    read_at: float
 
 
 class PlannerCaches:
@@ -72,18 +55,20 @@ class PlannerCaches:
         self._pods_by_workload = self.cluster_state.pods.index(lambda pod: [pod.template.workload_ref])
         self._unknown_room = UnknownRoom(factory, self.cluster_state.pods)
         self._quotas = factory.informer(resources.RESOURCE_QUOTAS, Quota.parse)
-        self._limit_ranges = factory.informer(resources.LIMIT_RANGES, ContainerDefaults.parse)
+        self._defaults = factory.informer(resources.LIMIT_RANGES, ContainerDefaults.parse)
+        self._limit_ranges = factory.informer(resources.LIMIT_RANGES, CreationLimits.parse)
         self._pdbs = factory.informer(resources.PDBS, Pdb.parse)
         vertical_scales = factory.informer(resources.VERTICAL_SCALES, VerticalScale.parse)
         self._scales = factory.informer(resources.SERVICE_SCALES, ServiceScale.parse)
         self._recommended = RecommendedRequests.from_informer(vertical_scales)
         # The verdict needs these, but no shed has to wait for them.
-        self._advisory: list[Informer[Any]] = [self._quotas, self._limit_ranges, self._pdbs, vertical_scales]
+        admission: list[Informer[Any]] = [self._quotas, self._defaults, self._limit_ranges]
+        self._advisory: list[Informer[Any]] = [*admission, self._pdbs, vertical_scales]
         self.informers = [*self.cluster_state.informers, self._unknown_room.node_names, *self._advisory]
         self._karpenter_pools: Informer[Pool] | None = None
         self._karpenter_claims: Informer[KarpenterClaim] | None = None
-        self._templates: dict[WorkloadRef, _CachedTemplate] = {}
-        self._resources: dict[WorkloadKind, Resource] = {}
+        self._workloads = WorkloadReader(factory, self.cluster_state, self._pods_by_workload.get)
+        self._recent_changes = RecentPodChanges(self.cluster_state.pods, factory.clock)
 
     def list_unhealthy(self, *, include_advisory: bool = False) -> list[Informer[Any]]:
         """Return the caches that are incomplete or not following the server. A kind that is not installed is empty."""
@@ -101,32 +86,13 @@ class PlannerCaches:
             self.informers += [self._karpenter_pools, self._karpenter_claims]
 
     async def read_templates(self, scales: Iterable[ServiceScale]) -> None:
-        """Read the templates of the services whose pods do not show what the next will be.
+        """Read the templates of the services whose pods do not show what the next will be."""
+        doubtful = (scale for scale in self._scales if self._workloads.may_wait_for_a_pod(WorkloadRef.of_target(scale)))
+        wanted = {scale.metadata.key: scale for scale in (*scales, *doubtful)}
+        await self._workloads.read_templates(wanted.values(), group_by_namespace(self._limit_ranges))
 
-        Those are few, so no workload is watched.
-        """
-        wanted = [scale for scale in scales if self._needs_template(WorkloadRef.of_target(scale))]
-        if not wanted:
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_MAX_READ_SECONDS):
-                await gather_limited(self._refresh_template, wanted, _MAX_CONCURRENT_READS)
-
-    async def read_creation_failures(self, scales: Sequence[ServiceScale]) -> dict[Key, str]:
-        """Return the message of each workload that reports FailedCreate. A Deployment repeats its ReplicaSet's."""
-        failures = {}
-
-        async def read_failure(scale: ServiceScale) -> None:
-            with suppress(ApiError, UnsupportedKindError, ValueError):
-                workload = Fields(await self._read_workload(scale) or {})
-                for condition in workload["status"].items("conditions"):
-                    if condition.string("reason") == _FAILED_CREATE and condition.string("status") == "True":
-                        failures[scale.metadata.key] = f"{_FAILED_CREATE}: {condition.string('message')}"
-
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_MAX_READ_SECONDS):
-                await gather_limited(read_failure, scales, _MAX_CONCURRENT_READS)
-        return failures
+    async def read_creation_failures(self, scales: Sequence[ServiceScale], since: datetime) -> dict[Key, str]:
+        return await self._workloads.read_creation_failures(scales, since)
 
     async def build_plan_input(
         self, failover: Failover, scales: Sequence[ServiceScale], autoscalers: Iterable[Autoscaler]
@@ -147,13 +113,12 @@ class PlannerCaches:
     ) -> CapacitySnapshot:
         """`steered_pods` have been chosen for a shed, and may have yet to be marked."""
         state = self.cluster_state
-        defaults = merge_defaults(self._limit_ranges)
+        defaults = merge_defaults(self._defaults)
         next_pods = {}
         for scale in scales:
             workload = WorkloadRef.of_target(scale)
             may_grow = scale.spec.tier is not None or policy.find_peak(scale) > scale.status.replicas
-            if may_grow and (next_pod := self._find_next_pod(workload)):
-                next_pod = next_pod.apply_defaults(defaults.get(workload.key.namespace))
+            if may_grow and (next_pod := self._workloads.find_next_pod(workload, defaults.get(workload.key.namespace))):
                 next_pods[workload] = next_pod.apply_recommendation(workload, self._recommended)
         pending = [pod for pod in state.list_unbound_pods() if not pod.deleted and not pod.is_daemon_or_static]
         return CapacitySnapshot(
@@ -162,6 +127,7 @@ class PlannerCaches:
             next_pods=next_pods,
             # The usage in a stale quota must not keep a raise from getting its room.
             quotas=list(self._quotas) if self._quotas.is_healthy else [],
+            limit_ranges=group_by_namespace(self._limit_ranges) if self._limit_ranges.is_healthy else {},
             references=state.get_references(),
             pdbs=list(self._pdbs),
             node_created_at={node.name: node.created for node in state.nodes},
@@ -170,6 +136,7 @@ class PlannerCaches:
             unreadable=self._list_unreadable(),
             unready_nodes={node.name for node in state.nodes if not node.ready},
             with_unready_pods={pod.template.workload_ref for pod in state.pods if _is_running_unready(pod)},
+            changing=self._recent_changes.list_workloads(),
             scheduler_messages=_collect_scheduler_messages(pending),
             deletion_ranks=collect_deletion_ranks(state.pods, steered_pods) if failover.status.shed_steering else {},
         )
@@ -207,56 +174,6 @@ class PlannerCaches:
             return cluster
         catalog = self._karpenter_catalog or load_builtin_catalog()
         return karpenter.add_karpenter_capacity(cluster, pools, claims, catalog, launched_since)
-
-    def _find_next_pod(self, workload: WorkloadRef) -> NextPod | None:
-        """The newest pod is a better guide than the template, because it has been through admission."""
-        cached = self._templates.get(workload)
-        from_template = cached.next_pod if cached else None
-        newest = self._find_newest_pod(workload)
-        if newest is None:
-            return from_template
-        pod = self.cluster_state.resolve_successor(newest)
-        profile = newest.template.profile
-        if from_template and newest.template.claims:
-            # The next pod of a StatefulSet gets volumes of its own, which are not tied to this pod's zone.
-            pod = replace(pod, volumes=from_template.pod.volumes)
-            profile = profile.with_claim_templates(from_template.profile)
-        return NextPod(pod, newest.template.limits, profile)
-
-    def _find_newest_pod(self, workload: WorkloadRef) -> StatePod | None:
-        """Prefer a pod that is not terminating."""
-        return max(self._pods_by_workload.get(workload), key=lambda pod: (not pod.deleted, pod.created), default=None)
-
-    def _needs_template(self, workload: WorkloadRef) -> bool:
-        newest = self._find_newest_pod(workload)
-        if newest and not newest.template.claims:
-            return False
-        cached = self._templates.get(workload)
-        return cached is None or self._factory.clock.monotonic() - cached.read_at > _MAX_TEMPLATE_AGE_SECONDS
-
-    async def _refresh_template(self, scale: ServiceScale) -> None:
-        # A template that cannot be read for a moment stays as it was last seen.
-        with suppress(ApiError, UnsupportedKindError):
-            next_pod = await self._read_template(scale)
-            self._templates[WorkloadRef.of_target(scale)] = _CachedTemplate(next_pod, self._factory.clock.monotonic())
-
-    async def _read_workload(self, scale: ServiceScale) -> Json | None:
-        api = self._factory.api
-        kind = WorkloadKind(scale.spec.target_ref.api_version, scale.spec.target_ref.kind)
-        if kind not in self._resources:
-            self._resources[kind] = await find_resource(api, kind)
-        return await api.find(self._resources[kind], WorkloadRef.of_target(scale).key)
-
-    async def _read_template(self, scale: ServiceScale) -> NextPod | None:
-        raw = await self._read_workload(scale)
-        if raw is None:
-            return None
-        try:
-            pod = convert_template(raw, self.cluster_state.get_references())
-            fields = Fields(raw)
-            return NextPod(pod, compute_limits(fields["spec"]["template"]), AdmissionProfile.of_workload(fields))
-        except ValueError:
-            return None
 
 
 async def read_plan_input(

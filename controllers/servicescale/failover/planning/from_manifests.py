@@ -9,21 +9,23 @@ from nodepack import Workload as PodGroup
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
+from servicescale.api.times import parse_time
 from servicescale.catalog.builtin import build_default_pools
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
 from servicescale.cluster.convert.resources import compute_limits
 from servicescale.cluster.manifest_index import ManifestIndex
+from servicescale.cluster.scale_down import StuckPods, is_overdue
 from servicescale.cluster.snapshot import Snapshot, build_snapshot
 from servicescale.failover.planning import manifest_objects, manifest_quotas
 from servicescale.failover.planning.lost_nodes import read_unready_nodes
+from servicescale.failover.planning.next_pod import NextPod
 from servicescale.failover.planning.placement import add_spare_nodes, place_pods
 from servicescale.failover.planning.size_limit import refuse_oversized_raise
-from servicescale.failover.planning.snapshot import CapacitySnapshot, NextPod, PlanInput
+from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
 from servicescale.failover.services import build_service_snapshot, complete_namespace_labels, find_governing_scales
 from servicescale.intents.resolution import drop_expired, resolve, resolve_baseline
 from servicescale.manifests.reader import Manifest
 from servicescale.sizing.matching import RecommendedRequests
-from servicescale.workloads.pod_resources import compute_max_resources
 from servicescale.workloads.refs import WorkloadRef
 
 
@@ -60,10 +62,12 @@ def build_plan_input(
     capacity = CapacitySnapshot(
         cluster=cluster,
         pending=pending,
+        stuck_terminating=_find_stuck_terminating(index, snapshot, now),
         unready_nodes=read_unready_nodes(index),
         with_unready_pods=snapshot.with_unready_pods,
         next_pods=next_pods,
         quotas=quotas,
+        limit_ranges=manifest_objects.read_limit_ranges(manifests),
         unknown_counts=_find_unknown_counts(scales, index),
         references=snapshot.references,
         pdbs=manifest_objects.read_pdbs(manifests),
@@ -95,6 +99,22 @@ def _find_unknown_counts(scales: Sequence[ServiceScale], index: ManifestIndex) -
     return unknown
 
 
+def _find_stuck_terminating(index: ManifestIndex, snapshot: Snapshot, now: datetime) -> set[StuckPods]:
+    stuck = set()
+    for key, manifest in index.select("Pod"):
+        if key not in snapshot.terminating_pods:
+            continue
+        with manifest.fields() as fields:
+            metadata = fields["metadata"]
+            try:
+                deleted = parse_time(str(metadata.raw["deletionTimestamp"]))
+            except ValueError as error:
+                raise metadata.error("deletionTimestamp", str(error)) from None
+            if is_overdue(deleted, now):
+                stuck.add(StuckPods(fields["spec"].string("nodeName"), snapshot.terminating_pods[key]))
+    return stuck
+
+
 def _read_templates(snapshot: Snapshot, defaults: Mapping[str, ContainerDefaults]) -> dict[WorkloadRef, NextPod]:
     """Return the pod of each template, with the default PriorityClass and the defaults of LimitRanges."""
     next_pods = {}
@@ -103,7 +123,7 @@ def _read_templates(snapshot: Snapshot, defaults: Mapping[str, ContainerDefaults
             profile = AdmissionProfile.of_workload(fields)
         if not profile.priority_class:
             profile = replace(profile, priority_class=snapshot.references.default_priority_class)
-        next_pod = NextPod(template.pod, template.limits, profile)
+        next_pod = NextPod(template.pod, template.limits, profile, profile.containers)
         next_pods[workload] = next_pod.apply_defaults(defaults.get(workload.key.namespace))
     return next_pods
 
@@ -138,12 +158,12 @@ def _merge_next_pods(
     next_pods = dict(samples)
     for workload, template in templates.items():
         sample = samples.get(workload, template)
-        pod = replace(template.pod, requests=compute_max_resources(template.pod.requests, sample.pod.requests))
         profile = template.profile
         if sample.profile.containers:
             priority_class = profile.priority_class or sample.profile.priority_class
             overhead = sample.profile.overhead
             containers = sample.profile.containers
+            profile = replace(profile, has_finalizers=profile.has_finalizers or sample.profile.has_finalizers)
             profile = replace(profile, containers=containers, overhead=overhead, priority_class=priority_class)
-        next_pods[workload] = NextPod(pod, compute_max_resources(template.limits, sample.limits), profile)
+        next_pods[workload] = template.grow_to(sample)._replace(profile=profile)
     return next_pods

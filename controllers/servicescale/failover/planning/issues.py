@@ -16,6 +16,7 @@ from servicescale.failover.planning.causes import describe_lost_pods
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.quota_usage import PodCountChange, describe_refusals
+from servicescale.failover.planning.refusals import explain_limit_range_refusal
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.runtime import resources
 from servicescale.workloads.refs import WorkloadRef
@@ -132,13 +133,17 @@ def _check_service(demand: FailoverDemand, service: PlannedService) -> Iterator[
     name = str(service.key)
     spec = service.scale.spec
     goal = service.goal
+    is_below_floor = service.is_raised and goal < service.limit
     if service.is_stuck:
-        yield PlanIssue(PlanIssueKind.STUCK, name, f"its count will not change: {service.stuck_reason}")
+        cause = f"its count will not change: {service.stuck_reason}"
+        yield PlanIssue(PlanIssueKind.STUCK, name, cause, is_blocking=is_below_floor)
         return
     if message := policy.describe_override(goal, service.decided_by, service.limit, is_floor=service.is_raised):
-        yield PlanIssue(PlanIssueKind.OVERRIDDEN, name, message)
+        yield PlanIssue(PlanIssueKind.OVERRIDDEN, name, message, is_blocking=is_below_floor)
     if not service.is_raised:
         return
+    if refusal := explain_limit_range_refusal(demand, service):
+        yield PlanIssue(PlanIssueKind.LIMIT_RANGE, name, refusal, is_blocking=True)
     lost = demand.scheduled.count_lost(service.workload)
     if lost and is_stateful_set(service.workload):
         message = f"{describe_lost_pods(lost)}, and a StatefulSet replaces no pod until it is gone"
@@ -156,7 +161,7 @@ def _check_service(demand: FailoverDemand, service: PlannedService) -> Iterator[
 
 def _may_not_scale_up(demand: FailoverDemand, service: PlannedService) -> bool:
     """OrderedReady waits for every pod. During a raise an unready pod is normal, so only Standby counts."""
-    if not is_stateful_set(service.workload) or not policy.is_in_standby(demand.failover):
+    if not demand.is_ordered(service.workload) or not policy.is_in_standby(demand.failover):
         return False
     return service.goal > service.count and service.workload in demand.capacity.with_unready_pods
 

@@ -18,6 +18,7 @@ from servicescale.api.vertical import VerticalScale
 from servicescale.cluster.convert.admission import ContainerDefaults, merge_defaults
 from servicescale.cluster.manifest_index import DeclaredWorkload, ManifestIndex
 from servicescale.eviction.pdb import Pdb
+from servicescale.failover.planning.limit_ranges import CreationLimits, group_by_namespace
 from servicescale.intents.resolution import resolve_baseline
 from servicescale.manifests.reader import Manifest
 from servicescale.manifests.unknown_fields import refuse_unknown_fields
@@ -146,6 +147,15 @@ def read_container_defaults(manifests: Sequence[Manifest]) -> dict[str, Containe
         with manifest.fields():
             limit_ranges.append(ContainerDefaults.parse(manifest.raw))
     return merge_defaults(limit_ranges)
+
+
+def read_limit_ranges(manifests: Sequence[Manifest]) -> dict[str, list[CreationLimits]]:
+    """Return the LimitRanges by namespace."""
+    limit_ranges = []
+    for manifest in select_kind(manifests, resources.LIMIT_RANGES):
+        with manifest.fields():
+            limit_ranges.append(CreationLimits.parse(manifest.raw))
+    return group_by_namespace(limit_ranges)
 
 
 def read_pdbs(manifests: Sequence[Manifest]) -> list[Pdb]:

@@ -11,9 +11,9 @@ from servicescale.cluster.convert.references import References
 from servicescale.cluster.manifest_index import parse_controller
 from servicescale.cluster.well_known import FINISHED_PHASES
 from servicescale.failover.planning.manifest_objects import select_kind
+from servicescale.failover.planning.next_pod import NextPod
 from servicescale.failover.planning.quota_usage import PodCountChange, compute_usage_change
 from servicescale.failover.planning.quotas import POD_OBJECTS, Quota, compute_claim_charge
-from servicescale.failover.planning.snapshot import NextPod
 from servicescale.manifests.reader import Manifest
 from servicescale.runtime import resources
 from servicescale.workloads.refs import WorkloadRef

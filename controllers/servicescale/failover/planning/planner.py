@@ -83,7 +83,7 @@ def assess_active(
 def plan_active(
     failover: Failover, services: ServiceSnapshot, capacity: CapacitySnapshot, now: datetime, *, may_restore: bool
 ) -> ShedDecision:
-    admitted = compute_admitted_shed(FailoverDemand(failover, services, capacity, now))
+    admitted = compute_admitted_shed(FailoverDemand(failover, services, capacity, now), capacity.changing)
     ordered = order_raise(admitted)
     # The pods that a tier has given back are still needed: nodes are launched for them, and no shed tier comes first.
     demand = admitted.demand

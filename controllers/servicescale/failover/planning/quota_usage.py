@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nodepack import Resources
 from servicescale.cluster.convert.admission import ClaimRequest
 from servicescale.cluster.convert.references import References
+from servicescale.failover.planning.next_pod import NextPod
 from servicescale.failover.planning.quotas import Quota, compute_claim_charge, compute_pod_charge
-from servicescale.failover.planning.snapshot import NextPod
 from servicescale.workloads.refs import WorkloadRef
 
 

@@ -44,7 +44,7 @@ class MinimumShed:
 def compute_minimum_shed(demand: FailoverDemand) -> MinimumShed:
     """Assume tight packing, and that the most useful pods go. Later reconciles shed more if pods stay pending."""
     if not demand.unscheduled_raised:
-        return MinimumShed({})
+        return MinimumShed(demand.quota_caps)
     cluster = demand.capacity.cluster
     simulation = SchedulerSimulation(demand.unscheduled_raised, cluster)
     is_usable = simulation.find_usable_nodes()
@@ -59,7 +59,25 @@ def compute_minimum_shed(demand: FailoverDemand) -> MinimumShed:
     for victims in candidates.victims_by_tier:
         removed += remove_until_scheduled(simulation, victims, cluster)
     needed = drop_reprieved(simulation, removed)
-    return MinimumShed(compute_caps(demand, needed), simulation.list_pending(), needed, candidates)
+    caps = compute_caps(demand, needed) | _compute_last_caps(demand, simulation)
+    return MinimumShed(caps, simulation.list_pending(), needed, candidates)
+
+
+def _compute_last_caps(demand: FailoverDemand, simulation: SchedulerSimulation) -> dict[Key, int]:
+    """When nothing else makes room, shed in full the StatefulSets whose shed is overdue.
+
+    One that waits for an unready pod to become ready stops waiting once that pod is to go too.
+    """
+    overdue = [service for service in demand.sheddable if service.is_overdue and service.count > service.goal]
+    if not overdue:
+        return {}
+    is_usable = simulation.find_usable_nodes()
+    caps = {}
+    for service in overdue:
+        slots = demand.scheduled.find_victims(service.workload, keep=service.goal)
+        if demand.is_ordered(service.workload) and any(is_usable[slot.node] for slot in slots):
+            caps[service.key] = service.goal
+    return caps
 
 
 def list_candidates(demand: FailoverDemand, rank: NodeRank, steer_to: Sequence[bool] | None = None) -> ShedCandidates:
@@ -82,9 +100,10 @@ def list_candidates(demand: FailoverDemand, rank: NodeRank, steer_to: Sequence[b
                 victims = _order_for_steering(demand, service, slots, steer_to)
             else:
                 victims = [Victim(service, slot) for slot in slots]
-            given_up = 0 if service.pods_under_cap is None else max(0, len(slots) - service.pods_under_cap)
+            pods_under_cap = demand.quota_caps.get(service.key, service.pods_under_cap)
+            given_up = 0 if pods_under_cap is None else max(0, len(slots) - pods_under_cap)
             leaving += [victim.slot for victim in victims[:given_up]]
-            running = min(len(slots), service.count)
+            running = min(len(slots), demand.quota_caps.get(service.key, service.count))
             sheddable = victims[given_up:][: max(0, running - service.goal)]
             # Order victims by the fraction of their service already shed, so that a tier shrinks evenly. The victim
             # itself counts half, so that a small service goes neither first nor last.
@@ -181,15 +200,15 @@ def drop_reprieved(simulation: SchedulerSimulation, removed: Sequence[Victim]) -
 
 def compute_caps(demand: FailoverDemand, victims: Sequence[Victim]) -> dict[Key, int]:
     shed_counts = Counter(victim.service.key for victim in victims)
+    caps = dict(demand.quota_caps)
     if not shed_counts:
-        return {}
-    caps = {}
+        return caps
     for service in demand.sheddable:
         # A service's pending pods would take the room that is freed, so they go too.
         has_pending_pods = not service.is_stuck and demand.count_pending(service.workload) > 0
         if not shed_counts[service.key] and not has_pending_pods:
             continue
-        running = min(service.count, demand.scheduled.count_scheduled(service.workload))
+        running = min(caps.get(service.key, service.count), demand.scheduled.count_scheduled(service.workload))
         cap = max(service.goal, running - shed_counts[service.key])
         if cap < service.count:
             caps[service.key] = cap

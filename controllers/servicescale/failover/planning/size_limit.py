@@ -25,11 +25,10 @@ def refuse_oversized_raise(failover: Failover, services: ServiceSnapshot) -> Non
 
 def check_size(demand: FailoverDemand) -> PlanIssue | None:
     """The controller has nobody to refuse, so its verdict is Unknown."""
-    total = sum(group.count for group in demand.unscheduled_raised)
-    if total <= MAX_PODS:
+    oversized = next(iter(demand.oversized.values()), None)
+    if oversized is None:
         return None
-    message = f"it would add {total:,} pods, past the limit of {MAX_PODS:,}"
-    return PlanIssue(PlanIssueKind.NOT_MODELLED, demand.failover.metadata.name, message, is_blocking=True)
+    return PlanIssue(PlanIssueKind.NOT_MODELLED, demand.failover.metadata.name, oversized.cause, is_blocking=True)
 
 
 def check_peak_size(added: Iterable[PodGroup]) -> None:

@@ -1,52 +1,23 @@
 """What the planner knows of a cluster, whether that came from its API server or from files."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from nodepack import Cluster, Pod, Resources
+from nodepack import Cluster
 from nodepack import Workload as PodGroup
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
-from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
 from servicescale.cluster.convert.references import References
 from servicescale.cluster.deletion_cost import DeletionRanks
 from servicescale.cluster.scale_down import StuckPods
 from servicescale.eviction.pdb import Pdb
+from servicescale.failover.planning.limit_ranges import CreationLimits
+from servicescale.failover.planning.next_pod import NextPod
 from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.services import ServiceSnapshot
-from servicescale.sizing.matching import RecommendedRequests
-from servicescale.workloads.pod_resources import compute_max_resources
 from servicescale.workloads.refs import WorkloadRef
-
-
-class NextPod(NamedTuple):
-    """The pod that a workload would create next."""
-
-    pod: Pod
-    limits: Resources
-    profile: AdmissionProfile = AdmissionProfile()
-
-    def apply_defaults(self, defaults: ContainerDefaults | None) -> "NextPod":
-        """Return the pod as the LimitRanges of its namespace will complete it."""
-        if defaults is None or self.profile.has_pod_level_resources:
-            return self
-        profile = self.profile.apply_defaults(defaults)
-        total = profile.sum_containers()
-        pod = replace(self.pod, requests=compute_max_resources(self.pod.requests, total.requests))
-        return NextPod(pod, compute_max_resources(self.limits, total.limits), profile)
-
-    def apply_recommendation(self, workload: WorkloadRef, recommended: RecommendedRequests) -> "NextPod":
-        """Return the pod as a VerticalScale will size it. A limit may grow with its request, and is assumed to."""
-        resized = recommended.apply(workload, self.pod)
-        if resized is self.pod:
-            return self
-        limits = dict(self.limits)
-        for resource, limit in self.limits.items():
-            if old_request := self.pod.requests.get(resource):
-                limits[resource] = max(limit, limit * resized.requests[resource] // old_request)
-        return self._replace(pod=resized, limits=limits)
 
 
 class UnreadableObject(NamedTuple):
@@ -66,6 +37,8 @@ class CapacitySnapshot:
     """The pods that exist and have no node."""
     next_pods: Mapping[WorkloadRef, NextPod] = field(default_factory=dict)
     quotas: Sequence[Quota] = ()
+    limit_ranges: Mapping[str, Sequence[CreationLimits]] = field(default_factory=dict)
+    """By namespace."""
     references: References = field(default_factory=References)
     """For the volume claims that exist, and the default StorageClass."""
     unknown_counts: Collection[Key] = ()
@@ -82,6 +55,8 @@ class CapacitySnapshot:
     unready_nodes: Collection[str] = ()
     with_unready_pods: Collection[WorkloadRef] = ()
     """The workloads that have a pod that runs and is not ready."""
+    changing: Collection[WorkloadRef] = ()
+    """The workloads with a pod that has only just come or gone."""
     scheduler_messages: Mapping[WorkloadRef, str] = field(default_factory=dict)
     """Why the scheduler has not bound one of each workload's pods."""
     deletion_ranks: DeletionRanks = field(default_factory=dict)

@@ -43,7 +43,7 @@ class OrderedRaise(NamedTuple):
 
 
 def order_raise(admitted: AdmittedShed) -> OrderedRaise:
-    demand, shed = admitted
+    demand, shed, quota_holds = admitted
     services = [service for service in demand.raised if not service.is_stuck]
     is_contested = bool(shed.unplaced) and len({service.tier for service in services}) > 1
     held_floors = {}
@@ -56,6 +56,9 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
     limits = {}
     for service in services:
         order = BY_RULES
+        if service.key in quota_holds:
+            floor = _convert_to_floor(demand, service, quota_holds[service.key])
+            held_floors[service.key] = min(floor, held_floors.get(service.key, floor))
         if service.key in held_floors:
             order = FloorOrder(IntentReason.YIELDING, held_floors[service.key])
             limits[service.workload] = _count_serving(demand, service, order.replicas)
@@ -67,6 +70,14 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
         demand = demand.limit_raises(limits)
         shed = shedding.compute_minimum_shed(demand)
     return OrderedRaise(demand, shed, floors, wait_causes)
+
+
+def _convert_to_floor(demand: FailoverDemand, service: PlannedService, serving: int) -> int:
+    """Lost pods hold their part of a count until a scale-down takes them, which it does before any that serves."""
+    floor = serving
+    if serving > demand.scheduled.count_scheduled(service.workload) or is_stateful_set(service.workload):
+        floor += demand.scheduled.count_lost(service.workload)
+    return max(floor, min(service.base, service.limit))
 
 
 def _count_serving(demand: FailoverDemand, service: PlannedService, floor: int) -> int:
@@ -89,7 +100,7 @@ class _RoomByTier:
         for victims in candidates.victims_by_tier:
             leaving += [victim.slot for victim in victims]
         for service in services:
-            if service.is_yielding and self._can_give_back(service):
+            if service.is_yielding and self._demand.can_give_back(service):
                 leaving += demand.scheduled.find_victims(service.workload, keep=service.count)
         self._cluster = remove_pods(demand.capacity.cluster, leaving)
 
@@ -139,7 +150,7 @@ class _RoomByTier:
         """Return the pods of one tier's raise, so ordered that its services give back equal shares."""
         scheduled = self._index_pods()
         ranked = []
-        for service in filter(self._can_give_back, services):
+        for service in filter(self._demand.can_give_back, services):
             lowest = self._demand.resolve_with_floor(service.scale, min(service.base, service.limit))
             running = min(service.goal, scheduled.count_scheduled(service.workload))
             slots = scheduled.find_victims(service.workload, keep=0)[: max(0, running - lowest)]
@@ -147,12 +158,6 @@ class _RoomByTier:
                 ranked.append(((already_gone + 0.5) / (service.goal - lowest), Victim(service, slot)))
         ranked.sort(key=lambda entry: entry[0])
         return [victim for _, victim in ranked]
-
-    def _can_give_back(self, service: PlannedService) -> bool:
-        if service.key in self._demand.snapshot.overdue_sheds:
-            return False
-        # Under OrderedReady, a StatefulSet with a lost pod does not scale down.
-        return not (is_stateful_set(service.workload) and self._demand.scheduled.count_lost(service.workload))
 
     def _compute_floors(
         self, services: Sequence[PlannedService], unplaced: Sequence[PodGroup], *, may_grow: bool
@@ -174,20 +179,12 @@ class _RoomByTier:
             must_wait = service.is_yielding and not may_grow
             if short[workload] <= launchable[workload] and workload not in self._giving_back and not must_wait:
                 continue
-            floor = self._convert_to_floor(service, scheduled.count_scheduled(workload) + launchable[workload])
+            floor = _convert_to_floor(demand, service, scheduled.count_scheduled(workload) + launchable[workload])
             if must_wait:
                 floor = min(floor, service.floor_order.replicas)
             if demand.resolve_with_floor(service.scale, floor) < service.goal + demand.count_added_for_lost(service):
                 floors[service.key] = floor
         return floors
-
-    def _convert_to_floor(self, service: PlannedService, serving: int) -> int:
-        """Lost pods hold their part of a count until a scale-down takes them, which it does before any that serves."""
-        scheduled = self._demand.scheduled
-        floor = serving
-        if serving > scheduled.count_scheduled(service.workload) or is_stateful_set(service.workload):
-            floor += scheduled.count_lost(service.workload)
-        return max(floor, min(service.base, service.limit))
 
     def _index_pods(self) -> PodsByWorkload:
         return PodsByWorkload(self._cluster, lost_nodes=self._demand.lost_nodes)

@@ -12,7 +12,6 @@ from nodepack.plan import count_by_reservation
 from nodepack.quantity import CPU, MEMORY
 from servicescale.api.failover import FailoverPlan, Verdict
 from servicescale.api.keys import Key
-from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.failover import policy
 from servicescale.failover.planning import steering
 from servicescale.failover.planning.demand import FailoverDemand
@@ -89,7 +88,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     if oversized := check_size(demand):
         goals = {service.key: service.goal for service in demand.services}
         return ViabilityReport(demand.services, goals, (), 0, [oversized])
-    demand, shed = compute_admitted_shed(demand)
+    demand, shed, _ = compute_admitted_shed(demand)
     caps = shed.caps
     # An engaged Failover sheds step by step, and its verdict needs no forecast.
     if demand.failover.status.shed_steering and not demand.failover.is_in_progress(demand.now):
@@ -137,18 +136,32 @@ def sort_issues(issues: Iterable[PlanIssue]) -> list[PlanIssue]:
 
 
 def _check_doubtful_sheds(demand: FailoverDemand) -> list[PlanIssue]:
-    """Under the default policy, OrderedReady, a pod that is not ready can keep a StatefulSet from scaling down."""
-    doubtful = []
-    for service in demand.sheddable:
-        if is_stateful_set(service.workload) and service.workload in demand.capacity.with_unready_pods:
-            doubtful.append(service)
+    causes = {service.key: _explain_doubtful_shed(demand, service) for service in demand.sheddable}
+    doubtful = [service for service in demand.sheddable if causes[service.key]]
     if not doubtful:
         return []
-    results = run_simulations(demand.exclude_sheds(doubtful))
-    if not _plan_worst_case_purchase(results.failures).unschedulable:
+    without_them = compute_admitted_shed(demand.exclude_sheds(doubtful)).demand
+    has_same_quota = without_them.refused.keys() <= demand.refused.keys()
+    if has_same_quota and not _plan_worst_case_purchase(run_simulations(without_them).failures).unschedulable:
         return []
-    message = "the plan needs its room, and a StatefulSet with a pod that is not ready may not scale down"
-    return [PlanIssue(PlanIssueKind.NOT_MODELLED, str(service.key), message, is_blocking=True) for service in doubtful]
+    issues = []
+    for service in doubtful:
+        message = f"the plan needs its room, and a StatefulSet with {causes[service.key]} may not scale down"
+        issues.append(PlanIssue(PlanIssueKind.NOT_MODELLED, str(service.key), message, is_blocking=True))
+    return issues
+
+
+def _explain_doubtful_shed(demand: FailoverDemand, service: PlannedService) -> str | None:
+    """Under OrderedReady a StatefulSet deletes a pod only once the last is gone, and the others are ready."""
+    workload = service.workload
+    if not demand.is_ordered(workload):
+        return None
+    if workload in demand.capacity.with_unready_pods or demand.scheduled.count_lost(workload):
+        return "a pod that is not ready"
+    if demand.scheduled.count_stuck(workload):
+        return "a pod that is terminating past its grace period"
+    next_pod = demand.capacity.next_pods.get(workload)
+    return "finalizers on its pods" if next_pod and next_pod.profile.has_finalizers else None
 
 
 def _rank_issue(issue: PlanIssue) -> int:
