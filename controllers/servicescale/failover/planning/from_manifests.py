@@ -14,6 +14,7 @@ from servicescale.catalog.builtin import build_default_pools
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
 from servicescale.cluster.convert.resources import compute_limits
 from servicescale.cluster.manifest_index import ManifestIndex
+from servicescale.cluster.manifest_nodes import read_namespaces
 from servicescale.cluster.scale_down import StuckPods, is_overdue
 from servicescale.cluster.snapshot import Snapshot, build_snapshot
 from servicescale.failover.planning import manifest_objects, manifest_quotas
@@ -37,13 +38,13 @@ def build_plan_input(
     manifest_objects.check_node_pools(manifests)
     minimums = manifest_objects.read_autoscaler_minimums(manifests)
     scales = manifest_objects.read_scales(manifests, index, minimums)
+    namespaces = complete_namespace_labels(scales, read_namespaces(index))
+    services = build_service_snapshot(failover, scales, namespaces, manifest_objects.read_autoscalers(manifests))
+    refuse_oversized_raise(failover, services)
     counts = _find_autoscaled_counts(index, minimums) | _resolve_counts(scales, now)
     snapshot = build_snapshot(index, instance_types, counts)
     # The order of the nodes breaks ties. A cluster lists them by name, and files must give the same plan.
     cluster = replace(snapshot.cluster, nodes=sorted(snapshot.cluster.nodes, key=lambda node: node.name))
-    namespaces = complete_namespace_labels(scales, cluster.namespaces)
-    services = build_service_snapshot(failover, scales, namespaces, manifest_objects.read_autoscalers(manifests))
-    refuse_oversized_raise(failover, services)
     notes = list(snapshot.warnings)
     if not cluster.nodes and not snapshot.has_node_pools:
         notes.append("there is no Node and no NodePool, so the built-in pools are used, which have no limit")
