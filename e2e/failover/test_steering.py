@@ -15,7 +15,7 @@ from e2e.harness.waiting import eventually
 from servicescale.api.keys import Key
 from servicescale.cluster.deletion_cost import SHED_COST
 from servicescale.cluster.well_known import POD_DELETION_COST
-from servicescale.runtime.resources import PODS
+from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, PODS
 
 pytestmark = [pytest.mark.kubelet, pytest.mark.processes]
 SEEDS = [int(seed) for seed in os.environ.get("FLEET_SEEDS", "").split()] or list(range(1, 31))
@@ -65,12 +65,15 @@ def check_policy(cluster, account, unranked, owned):
     assert set_cost(unranked, str(SHED_COST)) == ""
     assert "its own pod-deletion-cost" in set_cost(owned, str(SHED_COST))
     assert "its own pod-deletion-cost" in set_cost(owned, None)
+    container = cluster.get(PODS, unranked)["spec"]["containers"][0]["name"]
     for body in (
         {"metadata": {"annotations": {"note": "x"}}},
         {"metadata": {"labels": {"app": "other"}}},
         {"metadata": {"finalizers": ["example.com/hold"]}},
         {"metadata": {"ownerReferences": None}},
         {"spec": {"activeDeadlineSeconds": 1}},
+        {"spec": {"containers": [{"name": container, "image": "other"}]}},
+        {"metadata": {"annotations": {POD_DELETION_COST: str(SHED_COST), "note": "x"}}},
     ):
         assert "may change nothing of a pod but" in patch(unranked, body), body
 
@@ -104,6 +107,32 @@ def test_the_chosen_pods_go_and_a_mixed_fleet_keeps_to_its_plan(steering, operat
     assert outcome.plan["viable"]
     assert outcome.shed > 0
     assert has_kept_to_its_plan(outcome), outcome
+
+
+@pytest.mark.long
+def test_a_shed_in_the_middle_of_a_rollout_makes_room_and_leaves_no_mark(steering, bare_ns):
+    """The Deployment divides a cap among its ReplicaSets, and costs count only within each."""
+    ns = bare_ns
+    with closing(Region(ns)) as region:
+        wanted = region.node(4, "a")
+        region.wait_nodes()
+        region.service("pay", 1, 0, cpu="2", on={"kubernetes.io/hostname": wanted})
+        region.wait_running(pay=1)
+        region.node(6, "b")
+        region.service("batch", 8, 5)
+        region.wait_running(batch=8)
+        region.node(2, "c")
+        stuck = region.template("batch", version="2", never_ready="true")
+        ns.patch(DEPLOYMENTS, "batch", {"spec": {"template": stuck}})
+        region.wait_running(batch=10)
+
+        name = region.failover(scaleUp=[{"tiers": [0], "percent": 200}], shed=[{"tiers": [5], "keepPercent": 0}])
+        ns.wait_status(FAILOVERS, name, phase="Standby")
+        ns.activate(name)
+        region.wait_running(pay=2)
+        print(list_costs(ns, "batch"))
+        ns.fail_back(name)
+        eventually(lambda: {cost for _, cost in list_costs(ns, "batch")} == {None})
 
 
 @pytest.mark.long

@@ -6,6 +6,7 @@ from itertools import count, groupby
 
 from servicescale.api import times
 from servicescale.api.keys import Key
+from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.failover import controllers as failover_controllers
 from servicescale.runtime import resources
 from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, NAMESPACES, NODES, PODS, SERVICE_SCALES, Resource
@@ -24,6 +25,10 @@ def put_all(server, *parts):
     for part in parts:
         for raw in part:
             server.put(_RESOURCES[raw["kind"]], raw)
+
+
+def _read_cost(pod):
+    return int(pod["metadata"].get("annotations", {}).get(POD_DELETION_COST, 0))
 
 
 class FailoverCluster:
@@ -186,8 +191,8 @@ class FailoverCluster:
         desired = min(desired, self.max_pods.get(name, desired))
         own = [pod for pod in self._list(PODS) if pod["metadata"]["labels"]["app"] == name]
         living = [pod for pod in own if "deletionTimestamp" not in pod["metadata"]]
-        # A ReplicaSet deletes its pending pods first, and then those that are not ready.
-        living.sort(key=lambda pod: ("nodeName" not in pod["spec"], pod.get("status") != _READY))
+        # A ReplicaSet deletes its pending pods first, then those that are not ready, and then the lowest cost.
+        living.sort(key=lambda pod: ("nodeName" not in pod["spec"], pod.get("status") != _READY, -_read_cost(pod)))
         if name in self.never_shrinks:
             desired = max(desired, len(living))
         for pod in living[desired:]:

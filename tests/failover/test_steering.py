@@ -11,11 +11,12 @@ from servicescale.cli.support.terminal import REPORTER
 from servicescale.cluster.deletion_cost import MARKED, SHED_COST, DeletionRank
 from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.failover import controllers
+from servicescale.failover.intent_controller import IntentController
 from servicescale.failover.planning import shedding, steering, viability
 from servicescale.operations.failover.assumptions import AssumptionFlags
 from servicescale.operations.failover.incident import IncidentRequest
 from servicescale.operations.failover.plan import plan_from_files
-from servicescale.runtime.resources import PODS, SERVICE_SCALES
+from servicescale.runtime.resources import FAILOVERS, PODS, SERVICE_SCALES
 from tests.failover.builders import build_demand, by_name, manifests, node, planned_counts, service
 
 STEERED = {"shedSteering": True}
@@ -77,6 +78,15 @@ def test_the_flag_of_a_plan_from_files_overrides_the_status(tmp_path, flag, stat
     assert (plan["shedSteering"], plan["shedReplicas"]) == (shed == 1, shed)
 
 
+@pytest.mark.parametrize(("cost", "after"), [("9", 1), ("-9", 4)])
+def test_a_plan_from_files_reads_the_owners_costs(cost, after):
+    parts = list_crowded_parts()
+    for raw in parts[-1]:
+        if raw["spec"].get("nodeName") == "wanted":
+            raw["metadata"]["annotations"] = {POD_DELETION_COST: cost}
+    assert planned_counts(viability.assess_viability(build_demand(*parts, status=STEERED)))["batch"] == after
+
+
 def test_the_plan_allows_for_a_small_pod_in_the_room_of_a_large_one():
     parts = [
         node("first", 5),
@@ -95,12 +105,30 @@ def test_the_charts_policy_allows_our_mark():
     assert f"expression: \"'{SHED_COST}'\"" in policy.read_text()
 
 
-@pytest.fixture
-def steered(env, cluster):
+def start_steered(env, cluster, cores, services):
     build = partial(controllers.build_controllers, shed_steering=True)
     cluster.start_failover_controllers = lambda **options: env.start(failover=build, **options)
-    cluster.start(4, {"pay": (1, 0), "batch": (3, 5)})
+    cluster.start(cores, services)
     return cluster
+
+
+@pytest.fixture
+def steered(env, cluster):
+    return start_steered(env, cluster, 4, {"pay": (1, 0), "batch": (3, 5)})
+
+
+@pytest.fixture
+def marked(env, steered):
+    """A shed that is under way, with one pod marked."""
+    steered.never_shrinks.add("batch")
+    steered.activate()
+    steered.wait_replicas(batch=2)
+    assert list_costs(env) == [MARK]
+    return steered
+
+
+def set_cost(env, key, cost):
+    env.server.edit(PODS, key, {"metadata": {"annotations": {POD_DELETION_COST: cost}}})
 
 
 def list_costs(env):
@@ -111,7 +139,7 @@ def list_costs(env):
 def test_a_pod_is_marked_before_its_cap_and_unmarked_after_a_restart(env, steered):
     assert steered.status["shedSteering"] is True
     owned = next(pod for pod in env.server.list(PODS) if pod["metadata"]["labels"]["app"] == "batch")
-    env.server.edit(PODS, Key.of(owned), {"metadata": {"annotations": {POD_DELETION_COST: "7"}}})
+    set_cost(env, Key.of(owned), "7")
     steered.never_shrinks.add("batch")
     steered.activate()
     steered.wait_replicas(batch=2)
@@ -139,6 +167,91 @@ def test_a_mark_that_cannot_be_written_does_not_hold_up_the_shed(env, steered, f
     steered.wait_replicas(timeout=seconds, pay=2, batch=2)
     assert env.server.find_calls(resource=PODS, verb="patch")
     steered.wait_phase("Active")
+
+
+@pytest.mark.slow
+def test_marks_that_hang_hold_up_no_floor(env, cluster, monkeypatch):
+    monkeypatch.setattr(IntentController, "workers", 2)
+    start_steered(env, cluster, 9, {"pay": (3, 0)} | {f"batch-{number}": (2, 5) for number in range(3)})
+    env.server.hang(resource=PODS, verb="patch", times=None)
+    cluster.activate()
+    cluster.wait_replicas(timeout=0.9, pay=6)
+    assert len(env.server.find_calls(resource=PODS, verb="patch")) == 3
+    cluster.wait_phase("Active")
+
+
+def test_once_marks_were_late_the_next_cap_hardly_waits(env, steered):
+    env.server.hang(resource=PODS, verb="patch", times=None)
+    steered.engage()
+    steered.edit_failover(incident={"percent": {"0": 300}})
+    steered.wait_replicas(timeout=1, batch=1)
+    assert len(env.server.find_calls(resource=PODS, verb="patch")) == 2
+
+
+def test_a_pod_whose_mark_failed_is_not_taken_for_marked(env, steered):
+    env.server.fail(403, resource=PODS, verb="patch")
+    steered.never_shrinks.add("batch")
+    steered.activate()
+    steered.wait_replicas(batch=2)
+    steered.set_intent("pay", "oncall", {"minReplicas": 3})
+    steered.wait_replicas(batch=1)
+    refused, second = env.server.find_calls(resource=PODS, verb="patch")
+    assert second.key == refused.key
+    assert list_costs(env) == [MARK]
+
+
+def test_two_failovers_mark_different_pods(env, cluster):
+    start_steered(env, cluster, 6, {"pay": (1, 0), "batch": (5, 5)})
+    cluster.add_failover("west", percent=300)
+    cluster.never_shrinks.add("batch")
+    env.server.hang(1, resource=PODS, verb="patch", times=None)
+    cluster.activate()
+    env.advance(0.5)
+    cluster.activate("west")
+    cluster.wait_replicas(batch=3)
+    env.assert_stays(lambda: list_costs(env) == [MARK, MARK], 5)
+
+
+@pytest.mark.parametrize("verb", ["get", "patch"])
+def test_a_cost_that_the_owner_sets_at_the_last_moment_is_kept(env, steered, verb):
+    env.server.before(lambda call: set_cost(env, call.key, "7"), resource=PODS, verb=verb)
+    steered.engage()
+    assert list_costs(env) == ["7"]
+
+
+@pytest.mark.parametrize("verb", ["get", "patch"])
+def test_a_cost_that_the_owner_puts_in_place_of_the_mark_is_kept(env, marked, verb):
+    env.server.before(lambda call: set_cost(env, call.key, "7"), resource=PODS, verb=verb)
+    marked.edit_failover(active=False)
+    env.advance(5)
+    assert list_costs(env) == ["7"]
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_deleting_the_failover_takes_its_marks_off(env, marked, force):
+    env.server.delete(FAILOVERS, "east", force=force)
+    env.wait_until(lambda: list_costs(env) == [], timeout=1)
+
+
+def test_a_mark_comes_off_when_another_pod_went_in_its_place(env, marked):
+    """As in a rollout, where the Deployment decides which of its ReplicaSets loses a pod."""
+    batch = (pod for pod in env.server.list(PODS) if pod["metadata"]["labels"]["app"] == "batch")
+    env.server.delete(PODS, Key.of(next(pod for pod in batch if "annotations" not in pod["metadata"])))
+    marked.wait_phase("Active")
+    env.wait_until(lambda: list_costs(env) == [], timeout=5)
+    assert marked.replicas == {"pay": 2, "batch": 2}
+
+
+def test_a_failover_goes_on_when_steering_is_turned_off(env, marked):
+    marked.process.kill()
+    env.start(failover=controllers.build_controllers)
+    marked.never_shrinks.clear()
+    marked.set_intent("pay", "oncall", {"minReplicas": 3})
+    marked.wait_replicas(pay=3, batch=1)
+    marked.wait_phase("Active")
+    assert "shedSteering" not in marked.status
+    assert len(env.server.find_writes(PODS)) == 1
+    env.wait_until(lambda: list_costs(env) == [])
 
 
 def test_without_steering_no_pod_is_written(env, cluster):

@@ -70,12 +70,16 @@ def choose_pods_to_mark(
 
 
 def _read_rank(pod: StatePod) -> DeletionRank:
-    text = pod.template.annotations.get(POD_DELETION_COST)
+    return parse_rank(pod.template.annotations.get(POD_DELETION_COST), is_ready=pod.ready)
+
+
+def parse_rank(text: str | None, *, is_ready: bool) -> DeletionRank:
+    """`text` is the pod's annotation, if it has one."""
     if text is None:
-        return UNRANKED if pod.ready else DeletionRank(is_ready=False)
+        return UNRANKED if is_ready else DeletionRank(is_ready=False)
     try:
         cost = int(text)
     except ValueError:
         # The ReplicaSet controller does the same.
         cost = 0
-    return DeletionRank(pod.ready, cost, has_cost=True)
+    return DeletionRank(is_ready, cost, has_cost=True)

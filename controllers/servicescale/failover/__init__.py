@@ -15,8 +15,8 @@ Two more controllers stand beside them, so that neither Prometheus nor a record 
 - `run_controller` writes a FailoverRun. `run_record` builds it from each status, in which `objectives` keeps the run's
   start, end and objectives.
 
-With `--shed-steering`, `steering` marks the pods that the planner chose before their cap is written, and
-`unmark_controller` takes leftover marks off.
+With `--shed-steering`, `mark_controller` has `steering` mark the pods that the planner chose. `steered_sheds` says
+which are still due, and how long their cap waits. `unmark_controller` takes leftover marks off.
 
 Nothing here writes a workload: the scale controller resolves the intents and sets the counts. `services` holds the
 view of the ServiceScales that the controllers and the planner share, and `reasons` the reason codes.

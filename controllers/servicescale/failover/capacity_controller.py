@@ -146,7 +146,7 @@ class CapacityController(Controller[Key]):
             decision = await self._run_planner(partial(plan_active, may_restore=may_restore), failover, cluster)
             # A cache that broke during the plan may have been stale at its start.
             if not cluster.list_unhealthy():
-                victims = cluster.choose_victims(decision.pods_to_mark, memory.list_steered_pods())
+                victims = cluster.choose_victims(decision.pods_to_mark, self._state.list_steered_pods())
                 self._state.order_caps(failover, decision.caps, decision.floors, victims)
         is_short = bool(decision.capacity.needed)
         memory.is_waiting_for_pods = is_short and not decision.has_orders
@@ -249,7 +249,7 @@ class CapacityController(Controller[Key]):
     async def _call_planner(self, plan: PlanFunction[T], failover: Failover, cluster: "PlannerCaches") -> T:
         now = self.clock.now()
         services = self._state.snapshot_services(failover)
-        steered_pods = self._state.get(failover).list_steered_pods()
+        steered_pods = self._state.list_steered_pods()
         capacity = cluster.snapshot_capacity(failover, services.scales, now, steered_pods)
         return await asyncio.to_thread(plan, failover, services, capacity, now)
 

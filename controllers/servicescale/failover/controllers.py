@@ -30,14 +30,15 @@ def build_controllers(
     # The state subscribes before the controllers, so it is current by the time a controller hears of a change.
     state = ActivationState(caches, context.clock)
     marker = None
-    steering_controllers = []
+    steering_controllers: list[Controller[Key]] = []
     if shed_steering and not context.observe:
         # Only a process that steers needs the code that reads pods before there is a Failover.
+        from servicescale.failover.mark_controller import MarkController
         from servicescale.failover.steering import PodMarker
         from servicescale.failover.unmark_controller import UnmarkController
 
         marker = PodMarker(context, caches, state)
-        steering_controllers.append(UnmarkController(context, caches, state))
+        steering_controllers = [MarkController(context, state, marker), UnmarkController(context, caches, state)]
     return [
         IntentController(context, caches, state, marker),
         CapacityController(context, caches, state),

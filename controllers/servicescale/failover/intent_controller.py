@@ -46,6 +46,7 @@ class IntentController(Controller[Key]):
         caches.namespaces.subscribe(self._on_namespace)
         state.all_intents_due.subscribe(self._enqueue_all)
         state.caps_ordered.subscribe(self._enqueue_services)
+        state.pods_marked.subscribe(self._enqueue_services)
         state.tiers_changed.subscribe(self._enqueue_services)
         state.autoscaler_changed.subscribe(self._on_autoscaler)
 
@@ -53,8 +54,8 @@ class IntentController(Controller[Key]):
         """Enqueue nothing: a Failover's services are enqueued once the failover controller has confirmed it."""
 
     async def reconcile(self, key: Key) -> Requeue | None:
-        if self._marker:
-            await self._marker.mark_victims(key)
+        if self._marker and (seconds := self._marker.compute_wait_seconds(key)):
+            return Requeue(seconds)
         scale = self._caches.scales.get(key)
         requeue = None
         if scale and not scale.metadata.deletion_timestamp:

@@ -20,6 +20,7 @@ from servicescale.failover.policy import IntentMode
 from servicescale.failover.promotion_cache import PromotionCache
 from servicescale.failover.results import PlannerResult
 from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
+from servicescale.failover.steered_sheds import SteeredSheds
 from servicescale.failover.tiers import apply_promotions
 from servicescale.runtime.clock import Clock
 from servicescale.workloads.refs import WorkloadRef
@@ -28,9 +29,6 @@ if TYPE_CHECKING:
     from servicescale.failover.planning.from_cluster import PlannerCaches
 
 P = ParamSpec("P")
-
-# How long after its order a cap may wait for its pods to be marked.
-_MAX_MARKING_SECONDS = 3
 
 
 class Notification(Generic[P]):
@@ -59,13 +57,6 @@ def collect_intent_inputs(failover: Failover, now: datetime) -> IntentInputs:
     return IntentInputs(failover.metadata.stamp, policy.compute_mode(failover, now), failover.status.failback)
 
 
-class SteeredShed(NamedTuple):
-    pods: frozenset[Key]
-    """The pods that the planner has chosen."""
-    deadline: float
-    """The monotonic time from which the cap is written whether or not they are marked."""
-
-
 @dataclass(slots=True)
 class FailoverMemory:
     """What is remembered about one Failover."""
@@ -80,8 +71,7 @@ class FailoverMemory:
     """The planner's caps for this generation of the spec."""
     ordered_floors: dict[Key, FloorOrder] = field(default_factory=dict)
     """The planner's floors for this generation of the spec."""
-    steered_sheds: dict[WorkloadRef, SteeredShed] | None = None
-    """The workloads that are losing some of their pods. None until the first plan of this generation of the spec."""
+    steered_sheds: SteeredSheds = field(default_factory=SteeredSheds)
     has_first_orders: bool = False
     """Whether the planner has answered for this generation of the spec, even if with no cap."""
     result: PlannerResult = field(default_factory=PlannerResult)
@@ -101,23 +91,11 @@ class FailoverMemory:
     is_waiting_for_pods: bool = False
     """Whether no more caps can be lowered, so that the failover only waits for pods."""
 
-    def update_steered_sheds(self, victims: Mapping[WorkloadRef, Collection[Key]], now: float) -> None:
-        """`victims` has the newly chosen pods of every shed that is under way."""
-        previous = self.steered_sheds or {}
-        self.steered_sheds = {}
-        for workload, pods in victims.items():
-            shed = previous.get(workload, SteeredShed(frozenset(), now))
-            if pods:
-                shed = SteeredShed(shed.pods.union(pods), now + _MAX_MARKING_SECONDS)
-            self.steered_sheds[workload] = shed
-
-    def list_steered_pods(self) -> set[Key]:
-        return {pod for shed in (self.steered_sheds or {}).values() for pod in shed.pods}
-
     def forget_deadlines(self) -> None:
         self.sheds = OverdueTracker(SHED_DEADLINE_SECONDS)
         self.raises = OverdueTracker(CREATION_DEADLINE_SECONDS)
         self.creation_failures = {}
+        self.steered_sheds.forget_lateness()
 
 
 class ActivationState:
@@ -152,6 +130,7 @@ class ActivationState:
         # For the intent controller: any intent of a Failover may have to change, or those on some services.
         self.all_intents_due: Notification[[Failover]] = Notification()
         self.caps_ordered: Notification[[Failover, Collection[Key]]] = Notification()
+        self.pods_marked: Notification[[Failover, Collection[Key]]] = Notification()
         self.tiers_changed: Notification[[Failover, Collection[Key]]] = Notification()
         self.autoscaler_changed: Notification[[Key]] = Notification()
         # For the failover controller: the status may have to change.
@@ -208,6 +187,11 @@ class ActivationState:
         """Return the ServiceScales, each with the tier that it counts as."""
         return apply_promotions(self._caches.scales, self.promotions.get(failover))
 
+    def list_steered_pods(self) -> set[Key]:
+        """Return the pods that are about to be marked for any Failover, so that no other chooses them too."""
+        now = self._clock.monotonic()
+        return {pod for memory in self._by_uid.values() for pod in memory.steered_sheds.list_due_pods(now)}
+
     def confirm(self, failover: Failover) -> None:
         """Record that the Failover was read from the API server, which allows its intents to be written."""
         self.get(failover).is_confirmed = True
@@ -228,7 +212,7 @@ class ActivationState:
         memory = self.get(failover)
         memory.ordered_caps.update(caps)
         memory.ordered_floors.update(floors or {})
-        memory.update_steered_sheds(victims or {}, self._clock.monotonic())
+        memory.steered_sheds.update(victims or {}, self._clock.monotonic())
         self.caps_ordered.send(failover, [*caps, *(floors or ())])
         if not memory.has_first_orders:
             memory.has_first_orders = True
@@ -277,7 +261,7 @@ class ActivationState:
         if new.metadata.stamp != old.metadata.stamp or new.status.failback:
             memory.ordered_caps.clear()
             memory.ordered_floors.clear()
-            memory.steered_sheds = None
+            memory.steered_sheds.forget_plan()
             memory.has_first_orders = False
         if new.status.phase not in policy.ENGAGED_PHASES:
             memory.forget_deadlines()

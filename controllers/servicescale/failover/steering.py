@@ -5,14 +5,16 @@ A mark is one particular deletion cost. So the pods are the only record of the m
 
 import asyncio
 import logging
-from collections.abc import Set
+from functools import partial
 
+from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.cluster.deletion_cost import SHED_COST
 from servicescale.cluster.state.pod import UNFINISHED, StatePod
 from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.failover.caches import FailoverCaches
-from servicescale.failover.state import ActivationState, SteeredShed
+from servicescale.failover.state import ActivationState
+from servicescale.failover.steered_sheds import DueMarks
 from servicescale.runtime.client import Api
 from servicescale.runtime.controller import Context
 from servicescale.runtime.errors import ApiError
@@ -23,14 +25,14 @@ from servicescale.workloads.refs import WorkloadRef
 
 log = logging.getLogger(__name__)
 
-# For each service. The intent controller's workers mark many services at once.
+# For each service. The workers mark many services at once.
 _MAX_CONCURRENT_MARKS = 8
 # A pod's status can change between the read and the write.
 _MAX_MARK_ATTEMPTS = 2
 
 
 class PodMarker:
-    """The intent controller calls this before it writes a service's intents."""
+    """The mark controller has it mark a service's pods, and the intent controller asks it whether to wait for that."""
 
     def __init__(self, context: Context, caches: FailoverCaches, state: ActivationState) -> None:
         self._api = context.api
@@ -39,30 +41,39 @@ class PodMarker:
         self._state = state
         self._pods = context.caches.informer(PODS, StatePod.parse, UNFINISHED)
 
+    def compute_wait_seconds(self, service: Key) -> float:
+        """Return the longest that a service's intents must still wait. Shedding other pods is better than none."""
+        deadlines = [marks.deadline for _, marks in self._list_due_marks(service)]
+        return max(deadlines) - self._clock.monotonic() if deadlines else 0
+
     async def mark_victims(self, service: Key) -> None:
-        """Return by the shed's deadline, whatever is marked by then: shedding other pods is better than none."""
-        attempted: set[Key] = set()
         # The planner may lower the cap again while pods are being marked.
-        while shed := self._find_due_shed(service, attempted):
-            pods = shed.pods - attempted
-            attempted |= pods
+        while due := self._list_due_marks(service):
+            failover, marks = due[0]
             try:
-                async with asyncio.timeout(shed.deadline - self._clock.monotonic()):
-                    await gather_limited(self._mark, sorted(pods), _MAX_CONCURRENT_MARKS)
+                async with asyncio.timeout(marks.deadline - self._clock.monotonic()):
+                    await gather_limited(partial(self._try_pod, marks), sorted(marks.pods), _MAX_CONCURRENT_MARKS)
             except TimeoutError:
                 log.warning("shedding without steering: marking pods took too long", extra={"object": str(service)})
                 return
+            self._state.pods_marked.send(failover, [service])
 
-    def _find_due_shed(self, service: Key, attempted: Set[Key]) -> SteeredShed | None:
+    def _list_due_marks(self, service: Key) -> list[tuple[Failover, DueMarks]]:
         scale = self._caches.scales.get(service)
         if scale is None:
-            return None
+            return []
+        workload = WorkloadRef.of_target(scale)
+        now = self._clock.monotonic()
+        due = []
         for failover in self._caches.failovers:
-            sheds = self._state.get(failover).steered_sheds or {}
-            shed = sheds.get(WorkloadRef.of_target(scale))
-            if shed and shed.pods - attempted and self._clock.monotonic() < shed.deadline:
-                return shed
-        return None
+            if marks := self._state.get(failover).steered_sheds.find_due(workload, now):
+                due.append((failover, marks))
+        return due
+
+    async def _try_pod(self, marks: DueMarks, key: Key) -> None:
+        """From then on only the pod says whether it is marked, so a later plan may choose it again."""
+        await self._mark(key)
+        marks.pods.discard(key)
 
     async def _mark(self, key: Key) -> None:
         for _ in range(_MAX_MARK_ATTEMPTS):

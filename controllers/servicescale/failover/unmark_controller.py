@@ -15,7 +15,7 @@ from servicescale.workloads.refs import WorkloadRef
 
 
 class UnmarkController(Controller[Key]):
-    name = "failover-marks"
+    name = "failover-unmark"
     workers = 4
 
     def __init__(self, context: Context, caches: FailoverCaches, state: ActivationState) -> None:
@@ -46,9 +46,7 @@ class UnmarkController(Controller[Key]):
     def _may_be_shedding(self, failover: Failover, workload: WorkloadRef) -> bool:
         if policy.compute_mode(failover, self.clock.now()) is not IntentMode.ENGAGED:
             return False
-        # Until this leader has planned, the marks of the last leader may still be needed.
-        sheds = self._state.get(failover).steered_sheds
-        return sheds is None or workload in sheds
+        return self._state.get(failover).steered_sheds.may_be_shedding(workload)
 
     def _on_pod(self, key: Key, _: StatePod | None, new: StatePod | None) -> None:
         if new and self._has_leftover_mark(new):

@@ -12,11 +12,15 @@ from servicescale.api.scale import ServiceScale
 from servicescale.api.times import parse_time
 from servicescale.catalog.builtin import build_default_pools
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
+from servicescale.cluster.convert.pods import is_running_unready
 from servicescale.cluster.convert.resources import compute_limits
+from servicescale.cluster.deletion_cost import UNRANKED, DeletionRank, DeletionRanks, parse_rank
 from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.cluster.manifest_nodes import read_namespaces
+from servicescale.cluster.manifest_pods import ManifestPodReader
 from servicescale.cluster.scale_down import StuckPods, is_overdue
 from servicescale.cluster.snapshot import Snapshot, build_snapshot
+from servicescale.cluster.well_known import FINISHED_PHASES, POD_DELETION_COST
 from servicescale.failover.planning import manifest_objects, manifest_quotas
 from servicescale.failover.planning.lost_nodes import read_unready_nodes
 from servicescale.failover.planning.next_pod import NextPod
@@ -72,6 +76,7 @@ def build_plan_input(
         unknown_counts=_find_unknown_counts(scales, index),
         references=snapshot.references,
         pdbs=manifest_objects.read_pdbs(manifests),
+        deletion_ranks=_read_deletion_ranks(index, snapshot) if failover.status.shed_steering else {},
     )
     return PlanInput(failover, services, capacity, notes)
 
@@ -114,6 +119,22 @@ def _find_stuck_terminating(index: ManifestIndex, snapshot: Snapshot, now: datet
             if is_overdue(deleted, now):
                 stuck.add(StuckPods(fields["spec"].string("nodeName"), snapshot.terminating_pods[key]))
     return stuck
+
+
+def _read_deletion_ranks(index: ManifestIndex, snapshot: Snapshot) -> DeletionRanks:
+    reader = ManifestPodReader(index, snapshot.references)
+    ranks: dict[WorkloadRef, dict[str, list[DeletionRank]]] = {}
+    for key, manifest in index.select("Pod"):
+        with manifest.fields() as fields:
+            annotations = fields["metadata"]["annotations"]
+            cost = annotations.string(POD_DELETION_COST) if POD_DELETION_COST in annotations else None
+            rank = parse_rank(cost, is_ready=not is_running_unready(fields))
+            if rank is UNRANKED or fields["status"].string("phase") in FINISHED_PHASES:
+                continue
+            pod, _, _, workload = reader.read(key, fields)
+            if not pod.terminating:
+                ranks.setdefault(workload, {}).setdefault(fields["spec"].string("nodeName"), []).append(rank)
+    return ranks
 
 
 def _read_templates(snapshot: Snapshot, defaults: Mapping[str, ContainerDefaults]) -> dict[WorkloadRef, NextPod]:
