@@ -876,6 +876,10 @@ spec:
                     format: date-time
                 required:
                 - startedAt
+              lastRunNumber:
+                description: The highest number that one of its FailoverRuns has had, so that a deleted run's is not used
+                  again.
+                type: integer
               plan:
                 description: What engaging it would take. The condition Viable names what stands in the way.
                 type: object

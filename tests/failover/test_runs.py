@@ -185,6 +185,33 @@ def test_a_run_whose_failover_was_replaced_while_no_controller_ran_is_incomplete
     assert wait_run(env, 1, "Failed")["status"]["conditions"][0]["reason"] == "Incomplete"
 
 
+def test_an_abandoned_run_is_closed_although_the_server_is_busy_at_first(env, cluster):
+    start(cluster)
+    cluster.engage()
+    env.advance(1)
+    cluster.process.kill()
+    env.server.delete(FAILOVERS, "east", force=True)
+    env.server.fail(429, retry_after=1, resource=FAILOVER_RUNS, verb="patch")
+    cluster.process.start()
+    assert wait_run(env, 1, "Failed")["status"]["conditions"][0]["reason"] == "Incomplete"
+
+
+@pytest.mark.slow
+def test_the_number_of_a_deleted_run_is_not_used_again(env, cluster):
+    start(cluster, stepPercent=100)
+    spec = {"failover": "east", "number": 7, "startedAt": "2020-01-01T00:00:00Z"}
+    env.server.put(FAILOVER_RUNS, {"metadata": {"name": "east-7", "labels": {FAILOVER_LABEL: "east"}}, "spec": spec})
+    for number in (8, 9):
+        cluster.engage()
+        # While it goes on, a run is created again under its own number.
+        env.server.delete(FAILOVER_RUNS, f"east-{number}")
+        cluster.fail_back()
+        wait_run(env, number, "Passed")
+        env.server.delete(FAILOVER_RUNS, f"east-{number}")
+        cluster.process.restart()
+    assert cluster.status["lastRunNumber"] == 9
+
+
 def test_thinning_keeps_the_ends_and_a_short_deep_dip():
     noise = random.Random(1)
     samples = ()

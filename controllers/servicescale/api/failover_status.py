@@ -298,6 +298,8 @@ class FailoverStatus(Status):
     """The latest answer to each gate."""
     run: RunSummary | None = None
     """The latest run: who started it and why, and its objectives. It is kept until the next."""
+    last_run_number: int | None = None
+    """The highest number that one of its FailoverRuns has had, so that a deleted run's is not used again."""
     plan: FailoverPlan | None = None
     """What engaging it would take. The condition Viable names what stands in the way."""
     shed_steering: bool | None = None

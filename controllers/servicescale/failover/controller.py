@@ -159,7 +159,8 @@ class FailoverController(Controller[Key]):
         """A change of phase also gets a span and an event. A new activation starts a new trace."""
         meta = failover.metadata
         previous = failover.status
-        status = replace(status, shed_steering=self._shed_steering or None)
+        last_run_number = self._state.get_last_run_number(failover) or None
+        status = replace(status, shed_steering=self._shed_steering or None, last_run_number=last_run_number)
         is_first_standby = previous.phase is None and status.phase is Phase.STANDBY
         if status.phase is previous.phase or is_first_standby:
             await write_status(self.api, self.events, self._failovers, meta, previous, status)

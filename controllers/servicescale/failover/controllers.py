@@ -44,7 +44,7 @@ def build_controllers(
         CapacityController(context, caches, state),
         FailoverController(context, caches, state, readings, shed_steering=shed_steering),
         GateController(context, caches, readings, partial(query_prometheus, url)),
-        FailoverRunController(context, caches, state.promotions),
+        FailoverRunController(context, caches, state),
         *steering_controllers,
     ]
 

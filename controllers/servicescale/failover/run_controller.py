@@ -1,4 +1,4 @@
-"""Writes a FailoverRun for each activation. No other controller waits for it, or reads what it writes.
+"""Writes a FailoverRun for each activation. No other controller waits for it.
 
 Each state of a Failover is added to its run in memory as it is seen, so a slow or refused write loses nothing. The
 verdict comes from the Failover's own `status.run`, so a restart can lose only the last samples and events.
@@ -6,7 +6,6 @@ verdict comes from the Failover's own `status.run`, so a restart can lose only t
 
 from collections import Counter, deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from http import HTTPStatus
@@ -26,9 +25,9 @@ from servicescale.api.model import TIERS
 from servicescale.api.scale import ServiceScale
 from servicescale.failover import policy, run_record
 from servicescale.failover.caches import FailoverCaches
-from servicescale.failover.promotion_cache import PromotionCache
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.run_record import RunObservation
+from servicescale.failover.state import ActivationState
 from servicescale.failover.tiers import Promotions, apply_promotions
 from servicescale.runtime.cache import ParseFailure, try_parse
 from servicescale.runtime.controller import Context, Controller, Requeue
@@ -73,6 +72,8 @@ class _TrackedRun:
     promotions: Promotions | None = None
     """As they last were while engaged. The incident that gives some of them is cleared before the run ends."""
     stored: FailoverRun | None = None
+    number: int | None = None
+    """Once it has been stored. A run that is created again keeps it."""
     starting: _StartingPods | None = None
     written_at: float = 0
     is_refusal_reported: bool = False
@@ -91,10 +92,10 @@ class FailoverRunController(Controller[Key]):
     name = "failover-runs"
     workers = 2
 
-    def __init__(self, context: Context, caches: FailoverCaches, promotions: PromotionCache) -> None:
+    def __init__(self, context: Context, caches: FailoverCaches, state: ActivationState) -> None:
         super().__init__(context)
         self._caches = caches
-        self._promotions = promotions
+        self._state = state
         # By Failover, oldest first. A run is dropped once its end and its last sample are written.
         self._tracked: dict[Key, list[_TrackedRun]] = {}
         self.required_caches = caches.informers
@@ -110,7 +111,12 @@ class FailoverRunController(Controller[Key]):
 
     async def reconcile(self, key: Key) -> Requeue | None:
         if key == _SWEEP:
-            await self._close_orphans()
+            try:
+                await self._close_orphans()
+            except ApiError as error:
+                # A missing CRD or permission is reported by the next run.
+                if not error.is_permanent and error.status != HTTPStatus.NOT_FOUND:
+                    raise
             return None
         while runs := self._tracked.get(key):
             tracked = runs[0]
@@ -183,14 +189,23 @@ class FailoverRunController(Controller[Key]):
             while tracked.backlog:
                 tracked.add(tracked.backlog.popleft())
         if stored is None:
-            stored = await self._create_run(key, tracked, max((run.spec.number for run in runs), default=0) + 1)
+            stored = await self._create_run(key, tracked, tracked.number or self._find_next_number(key, runs))
             runs.append(stored)
+        tracked.number = stored.spec.number
+        if failover := self._caches.failovers.get(key):
+            memory = self._state.get(failover)
+            memory.last_run_number = max(memory.last_run_number, stored.spec.number)
         for run in runs[:-MAX_RUNS]:
             await self.api.delete(FAILOVER_RUNS, run.metadata.key, {"preconditions": {"uid": run.metadata.uid}})
         for run in runs[-MAX_RUNS:]:
             if run.spec.number < stored.spec.number:
                 await self._close_if_unfinished(run)
         tracked.stored = stored
+
+    def _find_next_number(self, key: Key, runs: Sequence[FailoverRun]) -> int:
+        failover = self._caches.failovers.get(key)
+        last_number = self._state.get_last_run_number(failover) if failover else 0
+        return max([last_number, *(run.spec.number for run in runs)]) + 1
 
     async def _create_run(self, key: Key, tracked: _TrackedRun, number: int) -> FailoverRun:
         # A run that has lost its label or cannot be read is not listed, and still has its name.
@@ -214,14 +229,12 @@ class FailoverRunController(Controller[Key]):
         return FailoverRun.parse(await self.api.create(FAILOVER_RUNS, body | {"spec": spec.dump()}))
 
     async def _close_orphans(self) -> None:
-        # If runs cannot be read or written, the next run reports that.
-        with suppress(ApiError):
-            for run in await self._list_runs(FAILOVER_LABEL):
-                if run.status.ended_at:
-                    continue
-                raw = await self.api.find(FAILOVERS, Key("", run.spec.failover))
-                if raw is None or raw["metadata"]["uid"] != run.spec.failover_uid:
-                    await self._close_if_unfinished(run)
+        for run in await self._list_runs(FAILOVER_LABEL):
+            if run.status.ended_at:
+                continue
+            raw = await self.api.find(FAILOVERS, Key("", run.spec.failover))
+            if raw is None or raw["metadata"]["uid"] != run.spec.failover_uid:
+                await self._close_if_unfinished(run)
 
     async def _close_if_unfinished(self, run: FailoverRun) -> None:
         if not run.status.ended_at:
@@ -271,7 +284,7 @@ class FailoverRunController(Controller[Key]):
         tracked = runs[-1]
         is_engaged = failover.status.phase in policy.ENGAGED_PHASES and not interruption
         if is_engaged or tracked.promotions is None:
-            tracked.promotions = self._promotions.get(failover)
+            tracked.promotions = self._state.promotions.get(failover)
         charted_tiers = _list_charted_tiers(failover, tracked.status)
         scales = self._list_charted_scales(failover, summary, charted_tiers, tracked.promotions)
         ready_by_tier = _count_ready_pods(scales, has_ended=summary.ended_at is not None)

@@ -77,6 +77,8 @@ class FailoverMemory:
     result: PlannerResult = field(default_factory=PlannerResult)
     unchanged_awaited: set[Key] = field(default_factory=set)
     """The services that the last status waited for, and that have not changed since."""
+    last_run_number: int = 0
+    """Of the latest FailoverRun. The next status that is written takes it along."""
     plan_seconds: float = 0
     """How long the last plan took."""
     sheds: OverdueTracker = field(default_factory=lambda: OverdueTracker(SHED_DEADLINE_SECONDS))
@@ -191,6 +193,9 @@ class ActivationState:
         """Return the pods that are about to be marked for any Failover, so that no other chooses them too."""
         now = self._clock.monotonic()
         return {pod for memory in self._by_uid.values() for pod in memory.steered_sheds.list_due_pods(now)}
+
+    def get_last_run_number(self, failover: Failover) -> int:
+        return max(failover.status.last_run_number or 0, self.get(failover).last_run_number)
 
     def confirm(self, failover: Failover) -> None:
         """Record that the Failover was read from the API server, which allows its intents to be written."""
