@@ -227,7 +227,7 @@ def test_routine_statuses_wait_for_the_pods_of_a_large_failover(env, cluster):
     cluster.activate()
     env.advance(0.8)
     assert cluster.ready == {"pay": 2, "slow": 1, **dict.fromkeys(shed, 0)}
-    assert list_reported() == {"pay"}
+    assert list_reported() == {"pay", "batch-0"}
     assert cluster.status["phase"] == "Engaging"
     env.wait_until(lambda: list_reported() == {"pay", "slow", *shed}, timeout=0.5)
 

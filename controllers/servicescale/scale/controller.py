@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from servicescale.api.conditions import STALLED
 from servicescale.api.keys import Key
-from servicescale.api.meta import GenerationRef
+from servicescale.api.meta import GenerationRef, Meta
 from servicescale.api.scale import ADOPTED, AUTOSCALER, FAILOVER_PREFIX, ScaleStatus, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.api.wording import pluralize
@@ -28,6 +28,7 @@ from servicescale.scale.view import ScaleView
 from servicescale.scale.writes import write_target
 from servicescale.workloads.informers import Unavailable, WorkloadInformers, WorkloadKind
 from servicescale.workloads.priorities import (
+    MAX_STATUS_DELAY_SECONDS,
     compute_status_delay,
     get_status_priority,
     get_write_priority,
@@ -50,6 +51,8 @@ class _PendingStatus(NamedTuple):
 
     uid: str
     status: ScaleStatus
+    since: float
+    """The monotonic time from which the stored status has been behind."""
 
 
 class ScaleController(Controller[Key]):
@@ -126,9 +129,14 @@ class ScaleController(Controller[Key]):
 
     def _compute_status_hold(self, view: ScaleView, decision: ScaleDecision) -> float:
         """Only the routine progress of a count is held. The Failover's planner acts on all else that a status has."""
-        status = decision.status
-        is_routine = not (status.is_true(STALLED) or status.awaited_intents or view.direct_autoscalers)
-        seconds = self._burst.compute_hold_seconds(view.scale.metadata.key) if is_routine else 0
+        key = view.scale.metadata.key
+        # The planner also acts on a stored status that no longer holds, so the end of a stall is not held either.
+        if view.direct_autoscalers or not (_is_routine(view.scale.status) and _is_routine(decision.status)):
+            return 0
+        seconds = self._burst.compute_hold_seconds(key)
+        if seconds and (pending := self._pending_statuses.get(key)):
+            # Each new count starts the hold again, and counts may follow one another for long.
+            seconds = min(seconds, max(0, pending.since + MAX_STATUS_DELAY_SECONDS - self.clock.monotonic()))
         if seconds and decision.wake_at:
             return min(seconds, max(0, (decision.wake_at - self.clock.now()).total_seconds()))
         return seconds
@@ -240,9 +248,9 @@ class ScaleController(Controller[Key]):
             await informer.write(workload.key, write_target(self.api, informer.resource, workload, write, meta.stamp))
 
         if self.scales.get(meta.key):
-            self._pending_statuses[meta.key] = _PendingStatus(meta.uid, decision.status)
+            self._keep_pending(meta, decision.status)
         if decided_by.startswith(FAILOVER_PREFIX) and write.replicas != workload.replicas:
-            self._burst.record_write(meta.key, is_increase=write.replicas > workload.replicas)
+            self._burst.record_write(meta.key, view.scale.spec.tier, is_increase=write.replicas > workload.replicas)
             self._check_finish(meta.key, informer.get(workload.key))
         else:
             self._burst.forget(meta.key)
@@ -257,9 +265,14 @@ class ScaleController(Controller[Key]):
         if decision.is_held_back:
             metrics.status_held.add(1, {"controller": self.name})
         # The status stays pending if the write fails, so that a scale-down delay does not restart with each retry.
-        self._pending_statuses[meta.key] = _PendingStatus(meta.uid, decision.status)
+        self._keep_pending(meta, decision.status)
         await write_status(self.api, self.events, self.scales, meta, view.scale.status, decision.status)
         self._pending_statuses.pop(meta.key, None)
+
+    def _keep_pending(self, meta: Meta, status: ScaleStatus) -> None:
+        earlier = self._pending_statuses.get(meta.key)
+        since = earlier.since if earlier else self.clock.monotonic()
+        self._pending_statuses[meta.key] = _PendingStatus(meta.uid, status, since)
 
     # Watch events
 
@@ -348,6 +361,10 @@ class ScaleController(Controller[Key]):
 
     def _enqueue_status(self, scale: ServiceScale, delay: float = 0) -> None:
         self.enqueue(scale.metadata.key, get_status_priority(scale.spec.tier), delay)
+
+
+def _is_routine(status: ScaleStatus) -> bool:
+    return not status.is_true(STALLED) and not status.awaited_intents
 
 
 def _get_target_kind(scale: ServiceScale) -> WorkloadKind:

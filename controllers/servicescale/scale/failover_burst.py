@@ -13,6 +13,7 @@ _MIN_BURST_SERVICES = 20
 
 class _Write(NamedTuple):
     time: float
+    tier: int | None
     is_increase: bool
 
 
@@ -26,25 +27,29 @@ class FailoverBurst:
         # Oldest first.
         self._writes: dict[Key, _Write] = {}
         self._unfinished: set[Key] = set()
+        self._first_shed_by_tier: dict[int | None, Key] = {}
 
-    def record_write(self, key: Key, *, is_increase: bool) -> None:
+    def record_write(self, key: Key, tier: int | None, *, is_increase: bool) -> None:
+        if not self._writes:
+            self._first_shed_by_tier.clear()
         self._writes.pop(key, None)
-        self._writes[key] = _Write(self._clock.monotonic(), is_increase)
+        self._writes[key] = _Write(self._clock.monotonic(), tier, is_increase)
         self._unfinished.add(key)
 
     def record_finish(self, key: Key) -> None:
-        """Note that a workload has reached its count. People wait for an increase, so its status is not held."""
+        """Note that a workload has reached its count.
+
+        People wait for an increase, and a Failover records when each tier was first shed, so those are not held.
+        """
         if key not in self._unfinished:
             return
-        self._unfinished.remove(key)
-        if not self._unfinished:
-            finished = self._writes
-            self._writes = {}
-            for service in finished:
-                self._release(service)
+        write = self._writes[key]
+        if not write.is_increase:
+            self._first_shed_by_tier.setdefault(write.tier, key)
+        self._stop_awaiting(key)
 
     def forget(self, key: Key) -> None:
-        self.record_finish(key)
+        self._stop_awaiting(key)
         self._writes.pop(key, None)
 
     def compute_hold_seconds(self, key: Key) -> float:
@@ -54,9 +59,20 @@ class FailoverBurst:
         write = self._writes.get(key)
         if write is None or len(self._writes) < _MIN_BURST_SERVICES:
             return 0
-        if write.is_increase and key not in self._unfinished:
+        is_first_shed = self._first_shed_by_tier.get(write.tier) == key
+        if key not in self._unfinished and (write.is_increase or is_first_shed):
             return 0
         return max(0, write.time + compute_refresh_seconds(len(self._writes)) - now)
+
+    def _stop_awaiting(self, key: Key) -> None:
+        if key not in self._unfinished:
+            return
+        self._unfinished.remove(key)
+        if not self._unfinished:
+            finished = self._writes
+            self._writes = {}
+            for service in finished:
+                self._release(service)
 
     def _forget_writes_before(self, time: float) -> None:
         while self._writes:
