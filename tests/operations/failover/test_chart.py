@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import cycle, pairwise
 from xml.etree import ElementTree
 
 import pytest
@@ -34,6 +34,17 @@ def test_labels_stay_few_inside_and_apart(count, seconds):
     heights = [float(text.get("y")) for text in svg.iter("text") if "chart-label" in text.get("class")]
     assert len(heights) == 6 and heights[0] > 0 and heights[-1] < 300
     assert all(lower - upper > 13.8 for upper, lower in pairwise(heights))
+
+
+@pytest.mark.parametrize(("seconds", "shown"), [((0, 0), 2), ((1, 2), 2), ((999, 1000), 2), (range(40), 10)])
+def test_phases_that_change_close_together_keep_their_labels(seconds, shown):
+    phases = cycle(["Active", "FailingBack"])
+    events = [{"type": "PhaseChanged", "time": after(second), "message": next(phases)} for second in seconds]
+    svg = draw((0, {"0": 1}), events=events, endedAt=after(1000))
+    labels = sorted((float(text.get("x")), text.text) for text in svg.findall("text[@class='chart-marker-label']"))
+    assert [label for _, label in labels] == (["Active", "Failing back"] * 20)[-shown:]
+    assert labels[0][0] >= 0
+    assert all(x + 7 * len(label) < next_x for (x, label), (next_x, _) in pairwise([*labels, (800, "")]))
 
 
 def test_text_stays_text_and_nothing_has_a_style_of_its_own():

@@ -7,7 +7,7 @@ The SVG has no colour, font or `style` attribute. The page that shows it styles 
 | `chart` | The `svg` |
 | `chart-grid`, `chart-tick` | A horizontal grid line, and the text on an axis |
 | `chart-hold` | A rectangle behind the time for which the failback was held |
-| `chart-marker`, `chart-marker-label` | A vertical line where the phase changed, and its text |
+| `chart-marker`, `chart-marker-label` | A line where the phase changed, and its text |
 | `chart-line`, `chart-label` | A tier's line, and its text. Each also has `tier-0` to `tier-5` |
 """
 
@@ -30,7 +30,9 @@ _BOTTOM = _HEIGHT - 28
 # The lines reach this far beyond the start and the end, so that the counts before and after can be seen.
 _OVERHANG = 19
 _LINE_HEIGHT = 14
-_MIN_MARKER_LABEL_GAP = 76
+# A little more than a character takes, on average, in the fonts of the console and the report.
+_CHARACTER_WIDTH = 7
+_MARKER_LABEL_GAP = 8
 _MAX_TICKS = 6
 _COUNT_STEPS = [factor * 10**power for power in range(9) for factor in (1, 2, 5)]
 _SECOND_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200]
@@ -111,15 +113,35 @@ def _add_axes(svg: Element, axes: _Axes, count_step: int) -> None:
 
 
 def _add_phase_markers(svg: Element, axes: _Axes, run: FailoverRun) -> None:
-    free_from = 0.0
+    markers = []
     for event in run.status.events:
-        if event.type is not RunEventType.PHASE_CHANGED or event.message not in _MARKER_LABELS:
-            continue
-        x = axes.compute_x_at(event.time)
-        _add_shape(svg, "line", "chart-marker", x1=x, y1=_TOP - 6, x2=x, y2=_BOTTOM)
-        if x >= free_from:
-            _add_text(svg, "chart-marker-label", _MARKER_LABELS[event.message], x, _TOP - 11)
-            free_from = x + _MIN_MARKER_LABEL_GAP
+        if event.type is RunEventType.PHASE_CHANGED and event.message in _MARKER_LABELS:
+            markers.append((_MARKER_LABELS[event.message], axes.compute_x_at(event.time)))
+    for _, x in markers:
+        _add_shape(svg, "line", "chart-marker", x1=x, y1=_TOP, x2=x, y2=_BOTTOM)
+    for label, x, label_x in _place_marker_labels(markers):
+        _add_shape(svg, "line", "chart-marker", x1=label_x, y1=_TOP - 8, x2=x, y2=_TOP)
+        _add_text(svg, "chart-marker-label", label, label_x, _TOP - 11)
+
+
+def _place_marker_labels(markers: Sequence[tuple[str, float]]) -> Iterator[tuple[str, float, float]]:
+    """Yield each label, its line's place, and a place near that at which no two labels overlap, the last first.
+
+    If there are more than the chart is wide, the earliest are left out.
+    """
+    max_end: float = _WIDTH
+    earlier_width = sum(_measure_label(label) for label, _ in markers)
+    for label, x in reversed(markers):
+        earlier_width -= _measure_label(label)
+        label_x = min(max(x, earlier_width), max_end - _measure_label(label))
+        if label_x < 0:
+            return
+        yield label, x, label_x
+        max_end = label_x
+
+
+def _measure_label(label: str) -> int:
+    return len(label) * _CHARACTER_WIDTH + _MARKER_LABEL_GAP
 
 
 def _build_path(axes: _Axes, run: FailoverRun, tier: str) -> str:
