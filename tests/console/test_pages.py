@@ -9,12 +9,14 @@ import typer
 
 from servicescale.cli.commands.ui import resolve_kubeconfig
 from servicescale.cli.main import app
+from servicescale.console.calls import MAX_CALLS_AGE_SECONDS
 from servicescale.console.links import Links
 from servicescale.console.pages.services import ROWS_PER_PAGE
 from servicescale.console.rendering import format_distance
 from servicescale.failover.planning import oneshot
 from servicescale.operations.status.summary import ClusterSummary
 from servicescale.runtime.resources import (
+    DEPLOYMENTS,
     FAILOVER_RUNS,
     FAILOVERS,
     FEDERATED_SERVICES,
@@ -22,9 +24,11 @@ from servicescale.runtime.resources import (
     NODES,
     PODS,
     SERVICE_SCALES,
+    SERVICES,
 )
 from servicescale.sandbox.nodes import build_node
 from tests.builders import NOW
+from tests.failover.builders import kubernetes_service, workload
 
 MARKUP = """<script>alert("x")</script>"""
 TIME = "2030-01-01T00:00:00Z"
@@ -137,6 +141,37 @@ def test_what_if(env, console, fleet, query, expected):
     text = console.read("what-if", **query)
     assert [phrase for phrase in expected if phrase not in text] == [], text
     assert env.server.find_calls(verb="write") == []
+
+
+@pytest.mark.slow
+def test_what_if_warns_of_an_undeclared_dependency_from_lists_that_plans_share(env, console, fleet):
+    env.server.put(SERVICES, kubernetes_service("batch")[0])
+    env.server.put(DEPLOYMENTS, workload("batch", 4)[0])
+    [web] = workload("web", 2)
+    web["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "BATCH_ADDR", "value": "batch:80"}]
+    env.server.put(DEPLOYMENTS, web)
+    console.watch()
+    for percent in ("200", "300"):
+        assert "shop/web : it calls shop/batch (env BATCH_ADDR)" in console.read("what-if", tier0=percent)
+    assert len(env.server.find_calls(resource=SERVICES)) == 1
+
+    env.server.delete(SERVICES, "shop/batch")
+    env.advance(MAX_CALLS_AGE_SECONDS)
+    text = console.read("what-if")
+    assert "Viable" in text and "it calls" not in text
+
+
+@pytest.mark.parametrize("fault", ["refused", "hanging"])
+def test_what_if_says_when_it_cannot_look_for_dependencies(env, console, fleet, fault):
+    if fault == "refused":
+        env.server.fail(403, resource=SERVICES, times=None)
+    else:
+        env.server.hang(resource=SERVICES, times=None)
+    console.watch()
+    console.read("what-if")
+    env.advance(11)
+    text = console.read("what-if")
+    assert "Viable" in text and "undeclared dependencies are not checked" in text
 
 
 def test_an_old_plan_is_not_shown_while_another_is_computed(env, console, fleet, monkeypatch):

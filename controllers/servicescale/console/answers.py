@@ -87,7 +87,8 @@ class ClusterAnswers:
         if not self._is_planner_synced():
             return None
         plan = await oneshot.plan_in_thread(await self.caches.build_plan_input(failover), now)
-        return CommandOutput(dump_plan(plan), list(plan.notes))
+        calls = await self.caches.calls.read()
+        return CommandOutput(await asyncio.to_thread(dump_plan, plan, calls.graph), [*plan.notes, *calls.warnings])
 
     def _get_failover(self, name: str) -> Failover:
         if failover := self.caches.failovers.get(Key("", name)):

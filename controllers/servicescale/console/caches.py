@@ -11,6 +11,7 @@ from servicescale.api.failover import Failover
 from servicescale.api.failover_run import FailoverRun
 from servicescale.api.federated_service import FederatedService
 from servicescale.api.member_cluster import MemberCluster
+from servicescale.console.calls import CallCache
 from servicescale.console.health import ViewHealth, WatchReport, assess_watches
 from servicescale.failover.autoscaling import follows_autoscalers
 from servicescale.failover.planning.from_cluster import PlannerCaches
@@ -51,6 +52,7 @@ class ConsoleCaches:
         self.failovers = self._open(sources.FAILOVERS)
         self._autoscalers = self._open(AUTOSCALERS)
         self.planner = PlannerCaches(self._factory)
+        self.calls = CallCache(api, clock)
         plan_inputs: list[Informer[Any]] = [self.scales, self.failovers, self._autoscalers, *self.planner.informers]
         for informer in plan_inputs:
             informer.subscribe(self._count_planner_change)

@@ -1,5 +1,6 @@
 """The objects that dependencies are found in, from a cluster or from files."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ async def read_calls(api: Api, workloads: Sequence[Manifest] | None = None) -> C
     # Every cluster has the Service `kubernetes`, which selects no pods. With no other, the workloads are not read.
     if workloads is None and any(service.raw["spec"].get("selector") for service in services):
         workloads = await read_workloads(api)
-    return find_calls([*services, *(workloads or ())])
+    return await asyncio.to_thread(find_calls, [*services, *(workloads or ())])
 
 
 async def read_workloads(api: Api) -> list[Manifest]:
