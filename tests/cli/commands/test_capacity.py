@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nodepack.requirements import NODE_POOL
 from servicescale.cli.support import amounts
 from servicescale.failover.planning import fewest_nodes
 from servicescale.runtime.resources import NAMESPACES, SERVICE_SCALES
@@ -94,6 +95,20 @@ def test_a_plan_without_a_zone(offline_cli, stored, flags, lost_zone, verdict, c
 def test_a_misspelt_zone_is_refused(offline_cli):
     result = run_on_files(offline_cli, build_fleet(), "failover", "plan", "east", "--without-zone", "c")
     assert result.returncode == 2 and "no node is in the zone c; the zones are a, b" in result.stderr
+
+
+@pytest.mark.parametrize(("spare", "kept"), [(0, 1), (2, 1), (3, 2), (7, 3), (99, 4)])
+def test_size_keeps_the_spare_capacity_that_a_pool_would_launch_again(offline_cli, monkeypatch, spare, kept):
+    monkeypatch.setattr(fewest_nodes, "_MAX_RESCHEDULINGS", 1)
+    nodes = [raw for name in ("n1", "n2", "n3", "n4") for raw in node(name, 4)]
+    for raw in nodes:
+        raw["metadata"]["labels"][NODE_POOL] = "main"
+    [main] = pool()
+    main["spec"]["spareCapacity"] = [{"replicas": spare, "requests": {"cpu": "1"}}]
+    fleet = manifests(nodes, node("other", 4), [main], service("pay", 2, 0, on=["n2", "n2"]))
+    result = run_on_files(offline_cli, fleet, "failover", "size", "east", "-ojson")
+    assert json.loads(result.stdout)["nodes"] == kept
+    assert ("room is kept for the spareCapacity of NodePool main" in result.stderr) == (spare > 0)
 
 
 def test_size_prices_the_nodes_that_can_go(offline_cli, tmp_path, monkeypatch):

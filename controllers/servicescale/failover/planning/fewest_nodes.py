@@ -24,6 +24,7 @@ from servicescale.failover.planning.normal_day import NormalDay, Rescheduling
 from servicescale.failover.planning.removal_order import NodeKind, RemovalOrder
 from servicescale.failover.planning.size_notes import describe_missing_pods, describe_required_nodes
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
+from servicescale.failover.planning.spare_room import SpareRoom
 from servicescale.failover.planning.tied_nodes import find_template_nodes
 from servicescale.failover.reasons import PlanIssueKind
 
@@ -65,16 +66,19 @@ def find_fewest_nodes(
     if assumptions.at == "Peak":
         plan_input = peaks.assume_peak(plan_input, now)
     day = NormalDay(plan_input.capacity, find_template_nodes(workloads))
-    return _NodeSearch(plan_input, day, assumptions.without_zone, now).run()
+    return _NodeSearch(plan_input, day, SpareRoom(day, cluster.pools), assumptions.without_zone, now).run()
 
 
 class _NodeSearch:
-    def __init__(self, plan_input: PlanInput, day: NormalDay, without_zone: str | None, now: datetime) -> None:
+    def __init__(
+        self, plan_input: PlanInput, day: NormalDay, spare: SpareRoom, without_zone: str | None, now: datetime
+    ) -> None:
         self._input = plan_input
         self._without_zone = without_zone
         self._now = now
         self._nodes = plan_input.capacity.cluster.nodes
         self._day = day
+        self._spare = spare
         self._todays_demand = build_demand(plan_input, None, now)
         self._fails_today: dict[Rescheduling, bool] = {}
         self._first_step = math.ceil(len(self._nodes) * _FIRST_STEP_SHARE)
@@ -93,7 +97,7 @@ class _NodeSearch:
         while removed:
             if capacity := self._day.reschedule(removed, Rescheduling(is_drain=True, seed=0)):
                 plan = self._assess(capacity)
-                if plan.report.is_viable:
+                if plan.report.is_viable and self._spare.is_kept_without(removed):
                     return self._build_result(removed, plan)
             removed = removed[:-step]
             step *= 2
@@ -118,7 +122,8 @@ class _NodeSearch:
         return any(issue.is_blocking for issue in find_issues(demand, goals))
 
     def _search(self) -> list[str]:
-        order = RemovalOrder(self._day, self._todays_demand, select_zones(self._input, self._without_zone))
+        lost_zones = select_zones(self._input, self._without_zone)
+        order = RemovalOrder(self._day, self._todays_demand, lost_zones, self._spare.pool_names)
         removed: list[str] = []
         needed_kinds: set[NodeKind] = set()
         while self._trials_left > 0 and (candidates := order.list_next(removed, needed_kinds)):
@@ -150,6 +155,8 @@ class _NodeSearch:
 
     def _try_without(self, removed: Sequence[str]) -> bool:
         """Whether every pod finds a node, on a normal day and then in the failover, in every simulation."""
+        if not self._spare.is_kept_without(removed):
+            return False
         seeds_per_run = _FAILOVER_SEEDS if self._reschedulings > 1 else 1
         for run in range(self._reschedulings):
             capacity = self._reschedule(removed, Rescheduling(is_drain=run % 2 == 1, seed=run // 2))
@@ -185,6 +192,7 @@ class _NodeSearch:
         gone = set(removed)
         kept = [node for node in self._nodes if node.name not in gone]
         notes = [*describe_missing_pods(self._todays_demand), *describe_required_nodes(self._day.required_nodes)]
+        notes += self._spare.describe()
         if removed and any(self._fails_today.values()):
             notes.append(
                 "if all pods were replaced at once, some might find no node, and that is so on today's nodes too"

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nodepack import Node, Pod
+from nodepack.requirements import NODE_POOL
 from servicescale.cluster.capacity import CpuAndMemory, get_zone
 from servicescale.cluster.node_affinity import can_run_on
 from servicescale.failover.planning.demand import FailoverDemand
@@ -34,6 +35,8 @@ class NodeKind(NamedTuple):
     zone: str
     size: tuple[int, int]
     in_sets: tuple[bool, ...]
+    spare_pool: str | None
+    """Their NodePool, if it has spare capacity, which no other node can hold."""
 
 
 class _Load(NamedTuple):
@@ -47,7 +50,9 @@ class _Load(NamedTuple):
 
 
 class RemovalOrder:
-    def __init__(self, day: NormalDay, demand: FailoverDemand, lost_zones: Sequence[str]) -> None:
+    def __init__(
+        self, day: NormalDay, demand: FailoverDemand, lost_zones: Sequence[str], spare_pools: Collection[str] = ()
+    ) -> None:
         nodes = [node for node in day.bare_nodes if node.name not in day.lost]
         pods, loads = _sum_loads(day, demand)
         # (node sets, nodes)
@@ -71,7 +76,9 @@ class RemovalOrder:
         for index in sorted(range(len(nodes)), key=lambda index: requested[self._names[index]]):
             if self._names[index] not in day.required_nodes:
                 cpu, memory = self._room[index]
-                kind = NodeKind(zones[index], (cpu, memory // _MEMORY_GRANULARITY), tuple(in_set[:, index]))
+                pool = nodes[index].labels.get(NODE_POOL)
+                spare_pool = pool if pool in spare_pools else None
+                kind = NodeKind(zones[index], (cpu, memory // _MEMORY_GRANULARITY), tuple(in_set[:, index]), spare_pool)
                 self.kinds[self._names[index]] = kind
                 self._removable[kind].append(index)
 

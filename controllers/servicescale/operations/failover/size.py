@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from nodepack import InstanceType, Node
 from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE
@@ -12,6 +13,8 @@ from servicescale.api.keys import Json
 from servicescale.api.scale import FAILOVER_PREFIX
 from servicescale.catalog.types import HOURS_PER_MONTH
 from servicescale.cluster.capacity import CpuAndMemory, get_zone
+from servicescale.cluster.manifest_index import ManifestIndex
+from servicescale.cluster.manifest_nodes import convert_pools
 from servicescale.failover.planning import from_cluster
 from servicescale.failover.planning.assumptions import get_assumptions
 from servicescale.failover.planning.fewest_nodes import FleetSize, find_fewest_nodes
@@ -56,9 +59,16 @@ def size_from_files(
 ) -> Json:
     manifests = read_manifests(files)
     failover = assumed.apply(find_failover(manifests, name), times.now())
-    plan_input = build_fixed_input(manifests, failover)
+    plan_input = _add_pools(build_fixed_input(manifests, failover), manifests)
     calls = undeclared.find_calls_in_manifests(manifests, reporter)
     return compute_size(plan_input, manifests, calls, catalog, reporter)
+
+
+def _add_pools(plan_input: PlanInput, manifests: Sequence[Manifest]) -> PlanInput:
+    """Only their spare capacity counts, so they get no instance type."""
+    pools = convert_pools(ManifestIndex(manifests), (), warnings=[])
+    capacity = plan_input.capacity
+    return replace(plan_input, capacity=replace(capacity, cluster=replace(capacity.cluster, pools=pools)))
 
 
 def _require_normal_day(plan_input: PlanInput) -> None:
