@@ -4,7 +4,8 @@
     hack/bench_packing.py FOLDER
 
 FOLDER holds `cases/*.json`, the catalog `ec2-us-east-1.json`, a checker `check.py` that reads a plan on stdin, and
-`reference.json` with Karpenter's cost and time and a lower bound for each case. Exits 1 if a target is missed.
+`reference.json` with Karpenter's cost and time and a lower bound for each case. `packing_bound` tightens that bound.
+Exits 1 if a target is missed.
 """
 
 import argparse
@@ -18,7 +19,14 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from hack.packing_bound import compute_lower_bound
+from hack.packing_case import read_packing_case
+
 Json = dict[str, Any]
+
+CATALOG = "ec2-us-east-1.json"
 
 # The targets. Costs and times are shares of Karpenter's.
 MAX_COST_RATIO = 0.9
@@ -26,9 +34,15 @@ MAX_MEAN_COST_RATIO = 0.8
 MAX_TIME_RATIO = 0.1
 MAX_TIME_RATIO_FOR_DISTINCT_PODS = 0.5
 MIN_PODS_FOR_TIME_TARGET = 2000
+# How far a plan's cost may be over its lower bound, and under it through rounding.
+MAX_GAP = 0.05
+MAX_ROUNDING_ERROR = 1e-5
 # From each generated fleet to the next, which has ten times the pods.
 MAX_TIME_GROWTH = 15
 MAX_PEAK_MIB = 1024
+
+# A bound that is closer than this to the plan's cost is not worth the time to tighten.
+MIN_GAP_TO_TIGHTEN = 0.01
 
 # Services and pods.
 FLEET_SIZES = ((100, 2000), (1000, 20_000), (1000, 200_000))
@@ -45,7 +59,7 @@ class PackMeasurement(NamedTuple):
 def measure_case(case: Path, folder: Path, runs: int) -> PackMeasurement:
     """Pack the case several times, and exit if the checker refuses the plan."""
     command = [sys.executable, "-m", "servicescale", "pack", "-f", str(case), "-o", "json"]
-    command += ["--catalog", str(folder / "ec2-us-east-1.json")]
+    command += ["--catalog", str(folder / CATALOG)]
     # `ru_maxrss` is in bytes on macOS, and in KiB on Linux.
     rss_per_mib = 2**20 if sys.platform == "darwin" else 2**10
     seconds = []
@@ -96,22 +110,23 @@ def build_fleet(base: list[Json], services: int, pods: int, seed: int = 0) -> Js
     return {"kind": "List", "items": base + deployments}
 
 
-def compare_with_karpenter(folder: Path, runs: int) -> list[str]:
-    """Print a table of the folder's cases, and return the targets that are missed."""
-    references = json.loads((folder / "reference.json").read_text())
+def compare_with_karpenter(folder: Path, references: Json, runs: int) -> tuple[dict[str, float], list[str]]:
+    """Print a table of the folder's cases, and return each plan's cost and the targets that are missed."""
+    costs = {}
     missed = []
     cost_ratios = []
-    print("| Case | Pods | Nodes | $/hour | Of Karpenter's | Over lower bound | Seconds | Of Karpenter's |")
-    print("|---" * 8 + "|")
+    print("| Case | Pods | Nodes | $/hour | Of Karpenter's | Seconds | Of Karpenter's |")
+    print("|---" * 7 + "|")
     for name, reference in references.items():
         plan, seconds, _ = measure_case(folder / "cases" / f"{name}.json", folder, runs)
         cost = plan["costPerHour"]
+        costs[name] = cost
         cost_ratio = cost / reference["karpenterCost"]
         time_ratio = seconds / reference["karpenterSeconds"]
         cost_ratios.append(cost_ratio)
         print(
             f"| {name} | {reference['pods']:,} | {len(plan['nodes']):,} | {cost:,.2f} | {cost_ratio:.3f} "
-            f"| {cost / reference['lowerBound'] - 1:.1%} | {seconds:.3f} | {time_ratio:.3f} |"
+            f"| {seconds:.3f} | {time_ratio:.3f} |"
         )
         if cost_ratio > MAX_COST_RATIO:
             missed.append(f"{name}: cost")
@@ -122,6 +137,27 @@ def compare_with_karpenter(folder: Path, runs: int) -> list[str]:
     print(f"\nGeometric mean of the cost ratios: {mean_ratio:.3f}\n")
     if mean_ratio > MAX_MEAN_COST_RATIO:
         missed.append("mean cost")
+    return costs, missed
+
+
+def compare_with_bounds(folder: Path, references: Json, costs: dict[str, float]) -> list[str]:
+    """Print a table of each plan's cost against its lower bound, and return the targets that are missed."""
+    catalog = json.loads((folder / CATALOG).read_text())
+    missed = []
+    print("\n| Case | $/hour | Linear bound | Best bound | Over it |")
+    print("|---" * 5 + "|")
+    for name, cost in costs.items():
+        linear_bound = references[name]["lowerBound"]
+        bound = linear_bound
+        if cost / linear_bound - 1 >= MIN_GAP_TO_TIGHTEN:
+            items = json.loads((folder / "cases" / f"{name}.json").read_text())["items"]
+            bound = max(linear_bound, compute_lower_bound(read_packing_case(items, catalog)))
+        gap = cost / bound - 1
+        print(f"| {name} | {cost:,.3f} | {linear_bound:,.3f} | {bound:,.3f} | {gap:z.2%} |")
+        if gap > MAX_GAP:
+            missed.append(f"{name}: cost over the lower bound")
+        if gap < -MAX_ROUNDING_ERROR:
+            missed.append(f"{name}: the bound is wrong, as a valid plan costs less")
     return missed
 
 
@@ -152,8 +188,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--runs", type=int, default=3, help="runs of each case; the median time counts")
     arguments = parser.parse_args()
-    missed = compare_with_karpenter(arguments.folder, arguments.runs)
+    references = json.loads((arguments.folder / "reference.json").read_text())
+    costs, missed = compare_with_karpenter(arguments.folder, references, arguments.runs)
     missed += measure_growth(arguments.folder, arguments.runs)
+    # The bounds come last: on Linux a child's peak memory starts at its parent's, which they raise.
+    missed += compare_with_bounds(arguments.folder, references, costs)
     if missed:
         sys.exit("missed: " + ", ".join(missed))
 
