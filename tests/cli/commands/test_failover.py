@@ -73,6 +73,20 @@ def test_one_failing_cluster_holds_up_no_other_and_the_question_is_asked_once(cl
     assert result.stderr.count("Start Failover east in up? [y/N]") == 1
 
 
+@pytest.mark.parametrize(("percent", "pace"), [(25, "by 25% every 30s"), (100, "in one step")])
+def test_stop_says_at_what_pace_it_fails_back(cli, env, percent, pace):
+    put_failover(env)
+    env.server.edit(FAILOVERS, "east", {"spec": {"active": True, "failback": {"stepPercent": percent}}})
+    assert f"it fails back {pace}." in cli("failover", "stop", "east", "--no-wait").stderr
+
+
+def test_status_gives_the_verdicts_message_as_a_sentence(cli, env):
+    put_failover(env)
+    viable = {"type": "Viable", "status": "False", "message": "no room for shop/PAY"}
+    env.server.edit(FAILOVERS, "east", {"status": {"conditions": [viable]}})
+    assert "Viable: False. No room for shop/PAY" in cli("failover", "status", "east").stdout
+
+
 def test_stopping_a_failover_that_never_started_writes_nothing(cli, env):
     put_failover(env)
     assert cli("failover", "stop", "east") == (0, "", "Failover east is not engaged.\n")

@@ -7,6 +7,7 @@ import pytest
 from servicescale.api import times
 from servicescale.api.meta import SCALE_GENERATION
 from servicescale.handover.adoption_plan import AdoptOptions
+from servicescale.handover.applied import LAST_APPLIED
 from servicescale.handover.related import CANARIES
 from servicescale.operations.adoption.adopt import adopt_workloads
 from servicescale.operations.adoption.release import release_services
@@ -39,7 +40,8 @@ class Shop:
     def __init__(self, env):
         self.env = env
         self.warnings = []
-        self.reporter = Reporter(lambda _: None, self.warnings.append)
+        self.notes = []
+        self.reporter = Reporter(self.notes.append, self.warnings.append)
         self.put(DEPLOYMENTS, WORKLOAD_SPEC)
         self.put(HPAS, {"scaleTargetRef": WEB, "maxReplicas": 9})
 
@@ -73,6 +75,14 @@ class Shop:
 @pytest.fixture
 def shop(env):
     return Shop(env)
+
+
+def test_adopt_says_what_is_left_to_do(shop):
+    shop.edit(DEPLOYMENTS, {"metadata": {"annotations": {LAST_APPLIED: '{"spec": {"replicas": 4}}'}}})
+    shop.adopt()
+    about_tier, about_manifest = shop.notes
+    assert about_tier.startswith("1 service has no tier") and "--tier" in about_tier
+    assert about_manifest.startswith("1 workload has replicas in a manifest") and "--claim-replicas" in about_manifest
 
 
 @pytest.mark.parametrize("has_lease", [True, False])

@@ -9,6 +9,7 @@ from pathlib import Path
 from servicescale.api import times
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
+from servicescale.api.wording import pluralize
 from servicescale.handover.adoption_plan import (
     AdoptionPlan,
     AdoptOptions,
@@ -181,14 +182,15 @@ def _report_next_steps(plans: Sequence[AdoptionPlan], options: AdoptOptions, rep
     without_tier = [plan for plan in new_plans if plan.tier is None]
     if without_tier:
         reporter.info(
-            f"Adopted without a tier, which no failover touches: {len(without_tier)}."
-            " Run this again with --tier to give one."
+            f"{pluralize(len(without_tier), 'service has', 'services have')} no tier, and will be left out of"
+            " failovers. Run this again with --tier to give one."
         )
     with_applied_replicas = [plan for plan in new_plans if find_appliers(plan.raw, *plan.replicas_keys)]
     if with_applied_replicas and not options.claim_replicas:
         reporter.info(
-            f"Manifests that still set replicas, and will contest the count when applied: {len(with_applied_replicas)}."
-            " Run this again with --claim-replicas, and then drop the field."
+            f"{pluralize(len(with_applied_replicas), 'workload has', 'workloads have')} replicas in a manifest, whose"
+            " next apply may change the count until the controller puts it back. Run this again with"
+            " --claim-replicas, and then remove replicas from the manifest."
         )
 
 

@@ -124,6 +124,8 @@ def _describe_pace(failover: Failover) -> str:
     if failback.manual:
         return f"each step waits for `servicescale failover step {name}`"
     pace = f"it fails back by {failback.step_percent}% every {failback.interval}"
+    if failback.step_percent == 100:
+        pace = "it fails back in one step"
     return f"{pace} while its gates pass" if failback.gates else pace
 
 

@@ -36,7 +36,7 @@ def show_failover(failover: Failover) -> None:
         terminal.out.print(_build_tier_table(failover))
     viable = status.find_condition(VIABLE)
     if viable:
-        detail = viable.message
+        detail = viable.message[:1].upper() + viable.message[1:]
         # The plan's figures are current only in Standby.
         if status.plan and status.is_true(VIABLE) and status.phase is Phase.STANDBY:
             detail = summarize_plan(status.plan.dump())
