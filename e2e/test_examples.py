@@ -1,5 +1,6 @@
-"""Every manifest in examples/ is accepted by the API server, and the services among them come up."""
+"""Every manifest in examples/ and in the manual is accepted by the API server, and the services among them come up."""
 
+import re
 import shlex
 
 import pytest
@@ -29,6 +30,17 @@ def test_the_api_server_accepts(path, bare_ns):
         stdin=yaml.safe_dump_all(documents),
     )
     assert len(applied.stdout.splitlines()) == len(documents)
+
+
+def test_the_api_server_accepts_the_manifests_of_the_manual(bare_ns):
+    text = "".join(page.read_text() for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    # A block with no apiVersion, or with `{...}`, is an excerpt.
+    blocks = [block for block in re.findall(r"```yaml\n(apiVersion: .*?)```", text, re.DOTALL) if "{...}" not in block]
+    applied = bare_ns.cluster.kubectl(
+        *("-n", bare_ns.namespace, "apply", "--server-side", "--dry-run=server", "--validate=strict", "-f", "-"),
+        stdin="---\n".join(blocks),
+    )
+    assert len(applied.stdout.splitlines()) == len(blocks) > 0
 
 
 def test_the_services_come_up_and_fail_over(ns):

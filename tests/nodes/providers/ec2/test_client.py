@@ -39,5 +39,5 @@ def test_without_the_extra_the_controllers_load_and_ec2_says_what_to_install():
     result = subprocess.run([sys.executable, "-c", script, "catalog", "--region", "us-east-1"], capture_output=True)
     assert (result.returncode, result.stderr) == (
         1,
-        b"error: EC2 needs the aws extra: pip install 'servicescale[aws]'\n",
+        b"error: EC2 needs the aws extra; in a clone of the repository, run: uv tool install '.[aws]'\n",
     )

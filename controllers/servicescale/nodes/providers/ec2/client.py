@@ -153,7 +153,8 @@ def _create_sdk_session() -> Any:
     try:
         from aiobotocore.session import get_session
     except ImportError:
-        raise RefusedError("MissingExtra", "EC2 needs the aws extra: pip install 'servicescale[aws]'") from None
+        message = "EC2 needs the aws extra; in a clone of the repository, run: uv tool install '.[aws]'"
+        raise RefusedError("MissingExtra", message) from None
     return get_session()
 
 
