@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from nodepack.quantity import CPU, MEMORY, parse_capped_quantity
+from servicescale.api.keys import Json
 from servicescale.manifests.fields import Fields
 from servicescale.workloads.pod_resources import (
     SIDECAR_RESTART_POLICY,
@@ -11,6 +12,8 @@ from servicescale.workloads.pod_resources import (
 )
 
 _HUGE_PAGES_PREFIX = "hugepages-"
+_STATUS_SECTIONS = ("containerStatuses", "initContainerStatuses")
+_RESIZE_PENDING = "PodResizePending"
 
 
 def is_sidecar(init_container: Fields) -> bool:
@@ -69,13 +72,26 @@ def compute_requests(
     return requests
 
 
+def select_resize_status(status: Json) -> Json:
+    """Return all that `compute_requests` reads of a pod's status."""
+    conditions = status.get("conditions") or ()
+    selected = {"conditions": [condition for condition in conditions if condition["type"] == _RESIZE_PENDING]}
+    for section in _STATUS_SECTIONS:
+        selected[section] = [
+            {key: container.get(key) for key in ("name", "resources", "allocatedResources")}
+            for container in status.get(section) or ()
+            if "resources" in container
+        ]
+    return selected
+
+
 def _read_limits(container_or_spec: Fields) -> dict[str, int]:
     return read_amounts(container_or_spec["resources"], "limits")
 
 
 def _index_container_statuses(status: Fields) -> dict[str, Fields]:
     statuses = {}
-    for section in ("containerStatuses", "initContainerStatuses"):
+    for section in _STATUS_SECTIONS:
         for container_status in status.items(section):
             statuses[container_status.string("name")] = container_status
     return statuses
@@ -83,7 +99,7 @@ def _index_container_statuses(status: Fields) -> dict[str, Fields]:
 
 def _is_resize_infeasible(status: Fields) -> bool:
     return any(
-        condition.string("type") == "PodResizePending" and condition.string("reason") == "Infeasible"
+        condition.string("type") == _RESIZE_PENDING and condition.string("reason") == "Infeasible"
         for condition in status.items("conditions")
     )
 

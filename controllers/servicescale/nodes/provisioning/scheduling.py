@@ -11,7 +11,8 @@ from nodepack import Cluster, NewNode, pack
 from nodepack import Workload as PodGroup
 from servicescale.api.times import format_time
 from servicescale.cluster.state.cluster import ClusterState
-from servicescale.cluster.state.pod import PodTemplate, StatePod
+from servicescale.cluster.state.pod import StatePod
+from servicescale.cluster.state.pod_template import PodTemplate
 from servicescale.nodes.shared.missed_launches import MissIndex, PoolAvoidance, get_miss_group
 from servicescale.runtime import metrics
 
