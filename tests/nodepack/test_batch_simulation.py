@@ -34,6 +34,7 @@ def test_a_stream_of_short_tasks_reuses_a_few_nodes():
     st.builds(Setup, st.integers(1, 4), st.integers(0, 40), st.integers(0, 60), st.integers(0, 3)),
     st.builds(Policy, st.integers(0, 3), st.integers(0, 60)),
 )
+@pytest.mark.slow
 def test_all_work_is_done_on_nodes_that_are_up_and_growth_is_serial(tasks, setup, policy):
     outcome = simulate(tasks, setup, policy)
     work = 0

@@ -113,7 +113,8 @@ def build_conditions(
         Condition(
             type=update.type,
             status="True" if update.status else "False",
-            reason=update.reason,
+            # pydantic dumps a plain string faster than a member of an enum.
+            reason=str(update.reason),
             message=update.message[:_MAX_MESSAGE],
             observed_generation=generation,
             last_transition_time=transition_times.get((update.type, update.status)) or now.replace(microsecond=0),

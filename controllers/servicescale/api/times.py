@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 _SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _TERM = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
@@ -14,6 +15,8 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+# Kubernetes' times have whole seconds, so the objects of a burst repeat a few of them.
+@lru_cache(maxsize=256)
 def parse_time(text: str) -> datetime:
     """Parse RFC 3339. The API server lets a lower-case `t` and `z` through, and years beyond Python's range."""
     # Python has no year 0. Year 4 is as long ago, and also a leap year.

@@ -46,6 +46,9 @@ def resolve(intents: Intents) -> Resolution:
     """Walk the priorities upward: take the largest pin, lower to the smallest cap, raise to the largest floor."""
     count: int | None = None
     decided_by: str | None = None
+    if len(intents) <= 1:
+        # The usual case, which needs no order.
+        return Resolution(*_apply_level(list(intents.items()), count, decided_by))
     ranked = sorted((get_priority(name, intent), name) for name, intent in intents.items())
     for _, entries in groupby(ranked, key=itemgetter(0)):
         level = [(name, intents[name]) for _, name in entries]

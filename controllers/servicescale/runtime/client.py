@@ -16,7 +16,7 @@ from servicescale.runtime.codec import decode_event, decode_list, decode_object,
 from servicescale.runtime.credentials import Credentials
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import Resource, group_path
-from servicescale.runtime.transport import ApiRequest, ResponseBody, Transport, send_over_http
+from servicescale.runtime.transport import ApiRequest, Transport, send_over_http
 
 Params = Mapping[str, str]
 Decoder = Callable[[bytes], Json]
@@ -28,6 +28,7 @@ _MAX_READ_ATTEMPTS = 3
 _MAX_READ_RETRY_SECONDS = 10
 # How long past its own timeout a watch may stay silent before it counts as stalled.
 _MAX_WATCH_GRACE_SECONDS = 5
+_NO_ANSWER_ERRORS = (aiohttp.ClientError, OSError, json.JSONDecodeError)
 _backoff = tenacity.wait_exponential(0.1, max=2) + tenacity.wait_random(0, 0.1)
 
 
@@ -106,15 +107,18 @@ class Api:
         query["timeoutSeconds"] = str(seconds)
         idle_seconds = seconds + min(seconds, _MAX_WATCH_GRACE_SECONDS)
         request = ApiRequest("GET", resource.build_path(namespace), query, self.manager, idle_seconds=idle_seconds)
-        async with self._open(request) as response:
-            partial_line = b""
-            async for chunk in response.iter_any():
-                *lines, partial_line = (partial_line + chunk).split(b"\n")
-                for line in filter(None, lines):
-                    event = decode_event(line)
-                    if event["type"] == "ERROR":
-                        raise ApiError.from_status(event["object"])
-                    yield event["type"], event["object"]
+        try:
+            async with self.transport(self.credentials, request) as response:
+                partial_line = b""
+                async for chunk in response.iter_any():
+                    *lines, partial_line = (partial_line + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        event = decode_event(line)
+                        if event["type"] == "ERROR":
+                            raise ApiError.from_status(event["object"])
+                        yield event["type"], event["object"]
+        except _NO_ANSWER_ERRORS as error:
+            raise self._explain_no_answer(request, error) from error
 
     async def discover(self, api_version: str) -> list[Json]:
         """Return the resources and subresources of a group version, or none if it is not served."""
@@ -198,19 +202,17 @@ class Api:
         return await retrying(self._call_once, request, decode)
 
     async def _call_once(self, request: ApiRequest, decode: Decoder) -> Json:
-        async with self._open(request) as response:
-            return decode(await response.read())
-
-    @asynccontextmanager
-    async def _open(self, request: ApiRequest) -> AsyncIterator[ResponseBody]:
         try:
             async with self.transport(self.credentials, request) as response:
-                yield response
-        except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
-            fallback = "timed out" if isinstance(error, TimeoutError) else type(error).__name__
-            if isinstance(error, TimeoutError) and request.method != "GET":
-                fallback += " (an admission webhook may be hanging)"
-            raise ApiError(0, f"no answer from {self.credentials.server}: {str(error) or fallback}") from error
+                return decode(await response.read())
+        except _NO_ANSWER_ERRORS as error:
+            raise self._explain_no_answer(request, error) from error
+
+    def _explain_no_answer(self, request: ApiRequest, error: Exception) -> ApiError:
+        fallback = "timed out" if isinstance(error, TimeoutError) else type(error).__name__
+        if isinstance(error, TimeoutError) and request.method != "GET":
+            fallback += " (an admission webhook may be hanging)"
+        return ApiError(0, f"no answer from {self.credentials.server}: {str(error) or fallback}")
 
 
 @asynccontextmanager

@@ -36,6 +36,8 @@ class _Formatter(logging.Formatter):
 
 def _escape_unprintable(text: str) -> str:
     """Keep users' text from forging a line or driving the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
@@ -46,3 +48,8 @@ def configure(level: str = "info", *, as_json: bool = True) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("servicescale").setLevel(level.upper())
     logging.captureWarnings(True)
+    # A burst logs a line for each count. These are the logging manual's switches for what no line shows.
+    logging._srcfile = None
+    logging.logThreads = False
+    logging.logProcesses = False
+    logging.logMultiprocessing = False
