@@ -93,8 +93,11 @@ async def read_server(kubeconfig, allowed_plugins=()):
     ("kubeconfig", "cause"),
     [
         (build_kubeconfig(user={"tokenFile": "token"}), "its tokenFile names a file"),
-        (build_kubeconfig(user={"client-certificate": "a", "client-key-data": "b"}), "client-certificate names a file"),
-        (build_kubeconfig(user={"client-certificate-data": "a", "client-key": "b"}), "its client-key names a file"),
+        (
+            build_kubeconfig(user={"client-certificate": "a", "client-key-data": "Yg=="}),
+            "client-certificate names a file",
+        ),
+        (build_kubeconfig(user={"client-certificate-data": "YQ==", "client-key": "b"}), "its client-key names a file"),
         (build_kubeconfig({"certificate-authority": "ca.crt"}), "its certificate-authority names a file"),
         (build_kubeconfig({"proxy-url": "http://127.0.0.1:1"}), "it names a proxy"),
         (build_kubeconfig({"server": "http://127.0.0.1:1"}), "must start with https://"),

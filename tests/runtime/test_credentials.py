@@ -33,8 +33,9 @@ def test_merged_kubeconfigs_follow_kubectl(tmp_path):
 @pytest.mark.parametrize(
     ("text", "context", "cause"),
     [
-        ("", None, "no kubeconfig"),
+        ("", None, r"no kubeconfig at \S+ \(it is empty\)"),
         ("a: [", None, "cannot use"),
+        ("users:\n\ttoken: secret", None, '/config", line 2'),
         ("a: b", None, "current-context"),
         (CONFIG.format("a"), "b", "name b"),
     ],
@@ -43,7 +44,7 @@ def test_a_bad_kubeconfig_is_one_line(tmp_path, text, context, cause):
     (tmp_path / "config").write_text(text)
     with pytest.raises(UserError, match=cause) as error:
         opened(tmp_path / "config", context)
-    assert "\n" not in str(error.value)
+    assert "\n" not in str(error.value) and "secret" not in str(error.value)
 
 
 @pytest.mark.parametrize(

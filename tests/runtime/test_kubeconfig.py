@@ -139,6 +139,8 @@ def open_config(path):
         ({"as": "a", "as-groups": "b"}, {}, "user a: as-groups: Input should be a valid list"),
         ({"token": "secret", "username": "a"}, {}, "only one of a token and a username"),
         ({"client-certificate": "a"}, {}, "needs client-key"),
+        ({"client-key-data": "-----BEGIN secret"}, {}, "user a: client-key-data: is not base64"),
+        ({}, {"certificate-authority-data": "LS0tL"}, "cluster a: certificate-authority-data: is not base64"),
         ({"auth-provider": {"name": "azure"}}, {}, "azure is not supported"),
         ({"auth-provider": {"name": "oidc", "config": {"id-token": "secret"}}}, {}, "not a JWT"),
         ({"exec": {"apiVersion": V1, "command": "./absent", "installHint": "Get\nit"}}, {}, "cannot be run: .* Get it"),

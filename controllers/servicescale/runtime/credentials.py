@@ -174,8 +174,9 @@ def find_kubeconfigs(kubeconfig: str | None, *, may_use_service_account: bool = 
     can_use_service_account = may_use_service_account and not listed and "KUBERNETES_SERVICE_HOST" in os.environ
     if found or can_use_service_account:
         return found
+    names = [f"{path} (it is empty)" if path in existing and path.is_file() else str(path) for path in paths]
     raise UserError(
-        f"no kubeconfig at {', '.join(map(str, paths))}; "
+        f"no kubeconfig at {', '.join(names)}; "
         "name one with --kubeconfig, or start a local cluster with `servicescale sandbox up --dir DIR`"
     )
 

@@ -1,5 +1,6 @@
 """One context of a set of kubeconfig files. Each field means what it does to kubectl, or is refused."""
 
+from base64 import b64decode
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
@@ -23,7 +24,16 @@ def _resolve_command(command: str, info: ValidationInfo) -> str:
     return _resolve_path(command, info) if "/" in command else command
 
 
+def _check_base64(text: str) -> str:
+    try:
+        b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise ValueError("is not base64") from None
+    return text
+
+
 _FilePath = Annotated[str, AfterValidator(_resolve_path)]
+_Base64 = Annotated[str, AfterValidator(_check_base64)]
 
 
 class _Section(BaseModel):
@@ -46,7 +56,7 @@ class ClusterSection(_Section):
     tls_server_name: str = ""
     insecure_skip_tls_verify: bool = False
     certificate_authority: _FilePath = ""
-    certificate_authority_data: str = ""
+    certificate_authority_data: _Base64 = ""
     proxy_url: str = ""
     # Compression is never asked for, so this only goes to an exec plugin.
     disable_compression: bool = False
@@ -93,9 +103,9 @@ class AuthProviderSection(_Section):
 
 class UserSection(_Section):
     client_certificate: _FilePath = ""
-    client_certificate_data: str = ""
+    client_certificate_data: _Base64 = ""
     client_key: _FilePath = ""
-    client_key_data: str = ""
+    client_key_data: _Base64 = ""
     token: str = ""
     token_file: _FilePath = Field("", alias="tokenFile")
     username: str = ""
@@ -191,7 +201,9 @@ def read_context_names(files: Sequence[Path]) -> list[str]:
 
 def _read_document(file: Path) -> _Document:
     try:
-        fields = yaml.safe_load(file.read_bytes())
+        # From a stream, the parser's errors name the file and quote no line, which might hold a token.
+        with file.open("rb") as stream:
+            fields = yaml.safe_load(stream)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"cannot use the kubeconfig: {' '.join(str(error).split())}") from error
     return _validate(_Document, fields or {}, file, "")
