@@ -37,6 +37,9 @@ def test_a_type_gets_its_offerings_capacity_and_region(tmp_path):
     [
         ({"prices": {"on-demand": -1}}, r"catalog.json: instanceTypes\[0\].prices.on-demand: must be a number"),
         ({"prices": {"ondemand": 1}}, "prices.ondemand: is not one of"),
+        ({"name": "m5.large "}, "name: 'm5.large ' has a space at its start or end"),
+        ({"zones": [" us-east-1a"]}, "zones: ' us-east-1a' has a space"),
+        ({"prices": {"spot": {"us-east-1a ": 1}}}, "prices.spot: 'us-east-1a ' has a space"),
         ({"prices": {}}, "prices: must have a price"),
         ({"allocatable": {"cpu": "2"}}, "allocatable.memory: is required"),
         ({"allocatable": {"cpu": "2 cores"}}, "allocatable.cpu: '2 cores' is not a quantity"),

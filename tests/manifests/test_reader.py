@@ -46,6 +46,11 @@ def test_every_form_gives_the_same_object(read, content):
     assert [manifest.raw for manifest in read(content)] == [POD]
 
 
+@pytest.mark.parametrize("content", ["kind: service", "{apiVersion: example.com/v1, kind: Servicescale}"])
+def test_the_kinds_of_others_may_be_spelt_in_any_way(read, content):
+    assert len(read(content)) == 1
+
+
 def test_yaml_values_come_out_as_json_would_have_them(read):
     (manifest,) = read("kind: ConfigMap\ndata: {day: 2026-02-30, 8080: =, true: x}\n")
     assert manifest.raw["data"] == {"day": "2026-02-30", "8080": "=", "true": "x"}
@@ -112,6 +117,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         (YAML + YAML, "in.yaml:5: has 'apiVersion' twice; is a `---` missing"),
         (YAML + "spec: {<<: 3}\n", "in.yaml:5: is not valid YAML: << takes a mapping"),
         (YAML + "spec: {[a]: b}\n", "in.yaml:5: is not valid YAML: a key must be text"),
+        ("apiVersion: v1\nkind: Resourcequota", "in.yaml:2: Resourcequota: kind: should be ResourceQuota"),
+        ("{apiVersion: autoscaling/v1, kind: Horizontal Pod Autoscaler}", "should be HorizontalPodAutoscaler"),
+        ("{apiVersion: servicescale.io/v1alpha1, kind: FAILOVER}", "kind: should be Failover"),
+        ("{apiVersion: servicescale.io/v1alpha1, kind: ServiceScaler}", "is not a kind of servicescale.io; choose"),
         (BOMB, "aliases expand to more than"),
         ("a: &a [*a]\n", "aliases expand to more than"),
         ("a: " + "[" * 200 + "]" * 200, "nested more than"),

@@ -60,6 +60,7 @@ def parse_catalog(raw: Json) -> tuple[InstanceType, ...]:
     offered_zones: set[str] = set()
     for entry in fields.items("instanceTypes"):
         name = entry.string("name", None)
+        _check_label_value(entry, "name", name)
         if name in instance_types:
             raise entry.error("name", f"{name} is listed twice")
         if len(instance_types) == MAX_INSTANCE_TYPES:
@@ -83,7 +84,15 @@ def _read_zones(fields: Fields) -> tuple[str, ...]:
     zones = tuple(dict.fromkeys(fields.strings("zones")))
     if len(zones) > MAX_ZONES:
         raise fields.error("zones", f"has more than the limit of {MAX_ZONES} zones")
+    for zone in zones:
+        _check_label_value(fields, "zones", zone)
     return zones
+
+
+def _check_label_value(fields: Fields, key: str, value: str) -> None:
+    """The value goes into a node's label, where a stray space would keep every selector from matching."""
+    if value != value.strip():
+        raise fields.error(key, f"{value!r:.40} has a space at its start or end")
 
 
 def _infer_region(zones: Sequence[str]) -> str:
@@ -140,6 +149,7 @@ def _parse_offerings(prices: Fields, zones: Sequence[str]) -> Iterator[Offering]
             raise prices.error(capacity_type, f"is not one of {', '.join(_CAPACITY_TYPES)}")
         if isinstance(price, dict):
             for zone in price:
+                _check_label_value(prices, capacity_type, zone)
                 yield Offering(zone, capacity_type, prices[capacity_type].number(zone))
         elif price is not None:
             hourly_price = prices.number(capacity_type)

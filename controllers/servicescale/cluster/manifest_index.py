@@ -1,6 +1,5 @@
 """Sorts manifests by kind, and works out which of the workloads among them own which pods."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from servicescale.api.keys import Key
 from servicescale.cluster.convert.references import REFERENCED_KINDS
 from servicescale.manifests.fields import Fields
 from servicescale.manifests.reader import Manifest
+from servicescale.manifests.spelling import normalize_kind
 from servicescale.runtime import resources
 from servicescale.workloads import kinds
 from servicescale.workloads.kinds import WORKLOAD_KINDS, GroupKind, find_kind
@@ -149,8 +149,7 @@ def _find_known_kind(group: str, kind: str) -> GroupKind | None:
 
 
 def _check_spelling(manifest: Manifest) -> None:
-    """Refuse a kind such as `deployment`, whose pods would otherwise be left out without a word."""
-    normalized = unicodedata.normalize("NFKC", manifest.kind).lower()
-    intended = _SPELLINGS.get("".join(filter(str.isalpha, normalized)))
+    """Unlike the reader's check, this covers Karpenter's kinds and an `apiVersion` that is missing or retired."""
+    intended = _SPELLINGS.get(normalize_kind(manifest.kind))
     if intended and _find_known_kind(manifest.group, intended):
         raise manifest.error(("kind",), f"should be {intended}")

@@ -11,6 +11,7 @@ from servicescale.api.keys import Json
 from servicescale.manifests.fields import FieldError, FieldPath, Fields
 from servicescale.manifests.limits import MAX_BYTES
 from servicescale.manifests.source import Source
+from servicescale.manifests.spelling import check_kind
 from servicescale.manifests.text import STDIN, describe_input, read_text
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -112,8 +113,11 @@ def _read_list_items(manifest: Manifest) -> list[Json] | None:
     """Check an object's `kind` and `apiVersion`. Return its items if it is a List, and otherwise None."""
     with manifest.fields() as fields:
         kind = fields.string("kind", None)
-        fields.string("apiVersion")
+        api_version = fields.string("apiVersion")
         if not (kind.endswith("List") and "items" in manifest.raw):
+            # A chart's values file may have a `kind` of its own.
+            if api_version:
+                check_kind(manifest.group, kind)
             return None
         items = [item.raw for item in fields.items("items")]
     if kind == "List":

@@ -129,3 +129,8 @@ def test_promote_and_explain(cli, env):
 
     assert cli(*promote, "--undo").returncode == 0
     assert "incident" not in env.server.get(FAILOVERS, "east")["spec"]
+
+
+def test_an_empty_input_is_refused(offline_cli):
+    result = offline_cli("deps", "-f", "-")
+    assert (result.returncode, result.stderr) == (2, "error: stdin: holds no Kubernetes object\n")

@@ -11,6 +11,7 @@ from servicescale.api.scale import ServiceScale
 from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.failover.planning import manifest_objects
 from servicescale.manifests.reader import Manifest, read_manifests
+from servicescale.manifests.text import describe_input
 from servicescale.operations import objects
 from servicescale.operations.dependencies.calls import CallGraph, find_calls
 from servicescale.operations.references import WORKLOAD_RESOURCES
@@ -29,6 +30,8 @@ class DependencyInventory(NamedTuple):
 
 def read_files(files: Sequence[str]) -> DependencyInventory:
     manifests = read_manifests(files)
+    if not manifests:
+        raise InputError(f"{', '.join(map(describe_input, files))}: holds no Kubernetes object")
     scales = manifest_objects.read_scales(manifests, ManifestIndex(manifests), {})
     failovers = manifest_objects.list_failovers(manifests)
     graph = find_calls(manifests)
