@@ -4,7 +4,7 @@ import pytest
 
 from servicescale.api import times
 from servicescale.runtime.election import CONTROLLER_LABEL
-from servicescale.runtime.resources import LEASES, REPLICA_SETS, SCALE_SCHEDULES
+from servicescale.runtime.resources import LEASES, MEMBER_CLUSTERS, REPLICA_SETS, SCALE_SCHEDULES
 from tests.cli.builders import put_scale
 
 
@@ -58,3 +58,12 @@ def test_the_fix_for_a_contest_follows_its_reason(cli, env, reason, problem, fix
     put_scale(env, "web", {}, status=status)
     finding = run_doctor(cli)["Contested"]
     assert problem in finding["problem"] and fix in finding["fix"]
+
+
+def test_a_drain_that_flux_will_undo_is_a_finding(cli, env):
+    flux = {"manager": "kustomize-controller", "operation": "Apply", "fieldsV1": {"f:spec": {}}}
+    drain = {"manager": "kubectl-patch", "operation": "Update", "fieldsV1": {"f:spec": {"f:drain": {}}}}
+    spec = {"kubeconfigSecretRef": {"namespace": "hub", "name": "west"}, "drain": True}
+    env.server.put(MEMBER_CLUSTERS, {"metadata": {"name": "west", "managedFields": [flux, drain]}, "spec": spec})
+    findings = json.loads(cli("doctor", "-o", "json").stdout)["findings"]
+    assert [finding["subject"] for finding in findings if finding["reason"] == "UndoneByFlux"] == ["MemberCluster west"]

@@ -10,6 +10,7 @@ from servicescale.operations.doctor.inventory import Diagnosis, Inventory
 from servicescale.runtime.resources import (
     FAILOVERS,
     FEDERATED_SERVICES,
+    MEMBER_CLUSTERS,
     NODE_CLASSES,
     NODE_POOLS,
     SCALE_SCHEDULES,
@@ -20,7 +21,7 @@ from servicescale.runtime.resources import (
 )
 
 # These concern no one namespace, and a user who has only one may not list them.
-_NODE_RESOURCES = (NODE_POOLS, NODE_CLASSES)
+_CLUSTER_RESOURCES = (NODE_POOLS, NODE_CLASSES, MEMBER_CLUSTERS)
 # The kinds that users keep in Git.
 _RESOURCES = (
     FAILOVERS,
@@ -29,13 +30,13 @@ _RESOURCES = (
     SERVICE_DEPLOYMENTS,
     FEDERATED_SERVICES,
     VERTICAL_SCALES,
-    *_NODE_RESOURCES,
+    *_CLUSTER_RESOURCES,
 )
 
 
 async def check_flux_takeovers(inventory: Inventory) -> AsyncIterator[Diagnosis]:
     for resource in _RESOURCES:
-        if inventory.namespace and resource in _NODE_RESOURCES:
+        if inventory.namespace and resource in _CLUSTER_RESOURCES:
             continue
         for raw in await inventory.list_objects(resource):
             if takeover := find_flux_takeover(raw["metadata"]):
