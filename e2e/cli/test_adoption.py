@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from e2e.faultproxy import FaultProxy
-from e2e.harness import manifests
+from e2e.harness import keda, manifests
 from e2e.harness.namespace import counts
 from e2e.harness.waiting import eventually
 from servicescale.api.keys import Key
@@ -51,7 +51,7 @@ def proxy(cluster, tmp_path):
 
 
 @pytest.fixture
-def keda(cluster):
+def keda_crd(cluster):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": SCALED_OBJECTS.group,
@@ -62,19 +62,31 @@ def keda(cluster):
     cluster.create(CRDS, manifests.manifest(CRDS.api_version, CRDS.kind, str(SCALED_OBJECTS), spec))
     eventually(lambda: cluster.discover(SCALED_OBJECTS.api_version))
     yield
-    cluster.delete(CRDS, Key("", str(SCALED_OBJECTS)))
+    key = Key("", str(SCALED_OBJECTS))
+    cluster.delete(CRDS, key)
+    eventually(lambda: cluster.find(CRDS, key) is None)
 
 
-def test_scale_can_be_read_as_soon_as_a_scaled_object_targets_it(ns, keda):
-    ns.service("web", 2)
+def test_keda_scales_an_emitted_servicescale_to_zero_and_back_beside_a_floor(ns, keda_crd):
+    ns.service("web", 2, intents={})
     target = {"apiVersion": SERVICE_SCALES.api_version, "kind": "ServiceScale", "name": "web"}
-    body = manifests.manifest(SCALED_OBJECTS.api_version, SCALED_OBJECTS.kind, "web", {"scaleTargetRef": target})
-    ns.cluster.create(SCALED_OBJECTS, body | {"metadata": ns.key(SCALED_OBJECTS, "web")._asdict()})
+    ns.apply(manifests.manifest(SCALED_OBJECTS.api_version, SCALED_OBJECTS.kind, "web", {"scaleTargetRef": target}))
+    # No HPA exists yet, and KEDA makes none until it can read /scale.
     ns.settle("web", 2, autoscalerReplicas=2)
-    assert ns.cluster.get(SERVICE_SCALES, ns.key(SERVICE_SCALES, "web"), "scale")["spec"]["replicas"] == 2
+    keda.reconcile(ns, "web")
+
+    assert keda.set_active(ns, "web", False) == 2
+    ns.settle("web", 0)
+    ns.intent("web", "oncall", {"minReplicas": 3})
+    ns.settle("web", 3)
+    assert keda.set_active(ns, "web", True) == 0
+    ns.settle("web", 3, autoscalerReplicas=1)
+
+    cli(ns, "release", "web")
+    assert (ns.replicas("web"), target_kind(ns, "web", SCALED_OBJECTS)) == (1, "Deployment")
 
 
-def test_a_namespace_is_adopted_and_released_with_its_autoscalers(ns, keda):
+def test_a_namespace_is_adopted_and_released_with_its_autoscalers(ns, keda_crd):
     autoscaled(ns, "web", 3)
     for name, trigger in (("queue", {"host": "mq"}), ("secretive", {"hostFromEnv": "MQ"})):
         ns.apply(manifests.deployment(name, 0))
