@@ -1,8 +1,10 @@
 """The manual's commands, and `adopt` and `release`, beside the tools that apply manifests."""
 
 import json
+import re
 import shlex
 
+import pytest
 import yaml
 
 from e2e.harness import flux, manifests
@@ -118,3 +120,16 @@ def test_kustomize_applies_a_patch_of_deps_to_a_manifest_with_no_namespace(clust
     (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
     built = yaml.safe_load_all(cluster.kubectl("kustomize", tmp_path).stdout)
     assert [raw["spec"] for raw in built] == [{"dependsOn": ["geo"]}, {}]
+
+
+@pytest.mark.parametrize("flags", [(), ("--server-side",)], ids=["client-side", "server-side"])
+def test_adopt_and_release_say_what_to_change_in_an_autoscaler_that_kubectl_applies(ns, flags):
+    ns.apply(manifests.deployment("web", 1))
+    hpa = manifests.hpa("web", 1, 9, kind="Deployment")
+    ns.kubectl("apply", *flags, "-f", "-", manifest=hpa)
+    for command, kind in (("adopt", "ServiceScale"), ("release", "Deployment")):
+        output = ns.cluster.cli(command, "deployment/web", "-n", ns.namespace).stdout
+        advice = re.search("the manifest of HorizontalPodAutoscaler web must have the scaleTargetRef ({.*})", output)
+        hpa["spec"]["scaleTargetRef"] = yaml.safe_load(advice[1])
+        ns.kubectl("apply", *flags, "-f", "-", manifest=hpa)
+        assert ns.get(HPAS, "web")["spec"]["scaleTargetRef"]["kind"] == kind

@@ -12,7 +12,15 @@ from servicescale.handover.related import CANARIES
 from servicescale.operations.adoption.release import release_services
 from servicescale.operations.adoption.selection import ObjectSelection
 from servicescale.operations.reporting import Reporter
-from servicescale.runtime.resources import CLONE_SETS, DEPLOYMENTS, HPAS, NAMESPACES, SERVICE_SCALES, STATEFUL_SETS
+from servicescale.runtime.resources import (
+    CLONE_SETS,
+    DEPLOYMENTS,
+    HPAS,
+    NAMESPACES,
+    SERVICE_DEPLOYMENTS,
+    SERVICE_SCALES,
+    STATEFUL_SETS,
+)
 from servicescale.scale import controllers as scale_group
 from tests.cli.builders import put_deployment, put_hpa, put_scale
 
@@ -174,3 +182,35 @@ def test_a_bad_selector_is_refused(selector):
 )
 def test_a_selector_means_what_it_does_to_kubectl(selector, matches):
     assert AdoptionScope.parse(selector=selector).selector.matches({"a": "1", "x.io/b": ""}) is matches
+
+
+def test_the_label_is_followed_beside_an_autoscaler_that_cannot_be_repointed(env):
+    put_scale(env, "web", {})
+    put_hpa(env, "web")
+    env.server.edit(HPAS, "shop/web", {"metadata": {"annotations": {"meta.helm.sh/release-name": "shop"}}})
+    env.start(scale=SCALE_GROUP)
+    start(env)
+    assert [set_label(env, value) for value in ("2", "0")] == [2, 0]
+    assert "Helm (release shop)" in list_messages(env, "AdoptionSkipped")["web"]
+    assert not env.server.find_writes(HPAS)
+
+
+def test_the_workload_of_a_service_deployment_gets_a_warning_only_for_a_tier_label(env):
+    service = env.server.put(SERVICE_DEPLOYMENTS, {"metadata": {"namespace": "shop", "name": "web"}, "spec": {}})
+    owner = {"apiVersion": SERVICE_DEPLOYMENTS.api_version, "kind": SERVICE_DEPLOYMENTS.kind, "name": "web"}
+    owner |= {"uid": service["metadata"]["uid"], "controller": True}
+    env.server.edit(DEPLOYMENTS, "shop/web", {"metadata": {"ownerReferences": [owner]}})
+    put_scale(env, "web", {}, tier=2)
+    set_label(env, None)
+    start(env, selector="!legacy")
+    env.advance(15)
+    assert list_messages(env, "AdoptionSkipped") == {}
+    assert set_label(env, "0") == 2
+    assert "ServiceDeployment web governs it" in list_messages(env, "AdoptionSkipped")["web"]
+
+
+def test_a_servicescale_that_cannot_be_read_holds_up_no_workload_of_its_namespace(env):
+    put_scale(env, "other", {}, status={"awaitedIntents": {"oncall": "0000-01-01T00:00:00Z"}})
+    start(env)
+    env.advance(15)
+    assert list_scales(env) == ["other", "web"]

@@ -8,7 +8,13 @@ from servicescale.adoption.scope import AdoptionScope
 from servicescale.adoption.tiers import decide_tier, format_tier
 from servicescale.api.keys import Json
 from servicescale.api.scale import ServiceScale
-from servicescale.handover.adoption_plan import AdoptionPlan, AdoptOptions, SkipError, plan_adoption
+from servicescale.handover.adoption_plan import (
+    AdoptionPlan,
+    AdoptOptions,
+    AlreadyGovernedError,
+    SkipError,
+    plan_adoption,
+)
 from servicescale.handover.annotations import LABEL_TIER, is_in_handover
 from servicescale.handover.applied import find_appliers
 from servicescale.handover.related import RelatedObjects
@@ -25,6 +31,7 @@ class WorkloadAdopter:
         self._events = context.events
         self._observe = context.observe
         self._scope = scope
+        self._options = AdoptOptions(tier_label=scope.tier_label)
 
     async def adopt(self, workload: SelectedWorkload, related: RelatedObjects) -> None:
         """Raises SkipError, with the reason."""
@@ -34,9 +41,12 @@ class WorkloadAdopter:
             return
         await related.read_authentications(self._api, workload.ref)
         try:
-            plan = plan_adoption(workload.resource, raw, related, AdoptOptions(tier_label=self._scope.tier_label))
-        except SkipError:
-            await self._mark_scales(related.get_scales(workload.ref))
+            plan = plan_adoption(workload.resource, raw, related, self._options)
+        except SkipError as reason:
+            await self._update_skipped(workload, raw, related)
+            # With no tier label to ignore, a ServiceDeployment's workload is as it should be.
+            if isinstance(reason, AlreadyGovernedError) and workload.label is None:
+                return
             raise
         if plan.existing is None:
             await self._create_scale(workload, plan)
@@ -46,6 +56,16 @@ class WorkloadAdopter:
 
     def record(self, workload: SelectedWorkload, event: Event) -> None:
         self._events.record(workload.resource, workload.key, workload.uid, event)
+
+    async def _update_skipped(self, workload: SelectedWorkload, raw: Json, related: RelatedObjects) -> None:
+        """An autoscaler that cannot be repointed does not keep the tier from following the label."""
+        try:
+            plan = plan_adoption(workload.resource, raw, related, replace(self._options, leaves_autoscalers=True))
+        except SkipError:
+            await self._mark_scales(related.get_scales(workload.ref))
+            return
+        if plan.existing and not self._observe:
+            await self._follow_label(workload, plan, plan.existing, related.raw_scales[plan.scale_key])
 
     async def _mark_scales(self, scales: list[ServiceScale]) -> None:
         """The annotation tells `release` that the workload is selected, which a skipped workload is too."""
@@ -98,6 +118,8 @@ class WorkloadAdopter:
             for scaler in plan.scalers:
                 await scaler.repoint(self._api, plan.scale_ref)
                 message = f"pointed {scaler} at ServiceScale {scale.metadata.name}"
+                if advice := scaler.advise_manifest_change(plan.scale_ref):
+                    message += f"; {advice}"
                 self.record(workload, Event.normal(AutoAdoptionReason.AUTOSCALER_REPOINTED, message))
         finally:
             await resume_scale(self._api, plan)

@@ -11,7 +11,7 @@ from servicescale.handover import gitops
 from servicescale.handover.annotations import HANDOVER, HandoverDirection, is_in_handover
 from servicescale.handover.applied import find_appliers
 from servicescale.handover.related import RelatedObjects
-from servicescale.handover.scalers import Scaler, find_keda_version
+from servicescale.handover.scalers import Scaler, find_keda_version, format_target_ref
 from servicescale.intents.governance import find_governing_scale
 from servicescale.intents.resolution import Intents, resolve
 from servicescale.runtime.resources import SCALED_OBJECTS, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
@@ -26,6 +26,10 @@ class SkipError(Exception):
     """The workload is left as it is, for this reason."""
 
 
+class AlreadyGovernedError(SkipError):
+    """A ServiceDeployment governs the workload, and sets its tier."""
+
+
 @dataclass(frozen=True, slots=True)
 class AdoptOptions:
     tier: int | None = None
@@ -35,6 +39,8 @@ class AdoptOptions:
     is_named: bool = False
     # The plan is written to files, and the cluster is not changed.
     is_for_git: bool = False
+    # Autoscalers stay where they are, so none is a reason to skip.
+    leaves_autoscalers: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,12 +112,12 @@ def plan_adoption(resource: Resource, raw: Json, related: RelatedObjects, option
         _check_new_scale(workload, raw, related, options)
     else:
         check_not_releasing(existing)
-    scalers = _find_scalers_to_repoint(target, existing, related)
+    scalers = () if options.leaves_autoscalers else _find_scalers_to_repoint(target, existing, related)
 
     if workload.owner and workload.owner.kind == SERVICE_DEPLOYMENTS.kind:
         has_work = existing is not None and (bool(scalers) or is_in_handover(existing))
         if not has_work:
-            raise SkipError(f"ServiceDeployment {workload.owner.name} governs it already")
+            raise AlreadyGovernedError(f"ServiceDeployment {workload.owner.name} governs it already")
         tier = None
     else:
         tier = _choose_tier(raw, options)
@@ -165,10 +171,9 @@ def _check_not_undone(plan: AdoptionPlan, related: RelatedObjects) -> None:
     for scaler in plan.scalers:
         owner = gitops.find_manifest_owner(scaler.raw)
         if isinstance(owner, gitops.ChartRelease):
-            target_ref = ", ".join(f"{field}: {value}" for field, value in plan.scale_ref.items())
             raise SkipError(
                 f"{owner} manages {scaler}, and its next upgrade would fail or undo this; in the chart, add the"
-                f" ServiceScale and set scaleTargetRef to {{{target_ref}}}; `--emit DIR` writes both"
+                f" ServiceScale and set scaleTargetRef to {format_target_ref(plan.scale_ref)}; `--emit DIR` writes both"
             )
         if owner:
             raise SkipError(f"{owner} manages {scaler} and would undo this; {_EMIT_ADVICE}")

@@ -12,6 +12,7 @@ from servicescale.handover.scalers import (
     AuthenticationRef,
     Scaler,
 )
+from servicescale.runtime.cache import try_parse
 from servicescale.runtime.client import Api
 from servicescale.runtime.listing import list_if_served, list_in_namespaces
 from servicescale.runtime.resources import DEPLOYMENTS, ROLLOUTS, SERVICE_SCALES, Resource
@@ -30,7 +31,9 @@ class RelatedObjects:
         canaries: Sequence[Json] = (),
     ) -> None:
         self.raw_scales = {Key.of(raw): raw for raw in scales}
-        self.scales = {key: ServiceScale.parse(raw) for key, raw in self.raw_scales.items()}
+        # One that cannot be read governs nothing, since the scale controller skips it too.
+        parsed = {key: try_parse(ServiceScale.parse, raw) for key, raw in self.raw_scales.items()}
+        self.scales = {key: scale for key, scale in parsed.items() if isinstance(scale, ServiceScale)}
         # Filled by `read_authentications`.
         self.authentication_specs: dict[AuthenticationRef, Json] = {}
         self._scales_by_target = defaultdict[WorkloadRef, list[ServiceScale]](list)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from servicescale.api.keys import Json, Key
+from servicescale.handover.applied import find_appliers
 from servicescale.runtime.client import Api
 from servicescale.runtime.resources import (
     DEPLOYMENTS,
@@ -140,8 +141,23 @@ class Scaler:
         patch = {"metadata": {"uid": self.raw["metadata"]["uid"]}, "spec": {"scaleTargetRef": target_ref}}
         await api.merge_patch(self.resource, self.key, patch)
 
+    def advise_manifest_change(self, target_ref: Json) -> str:
+        """Say what the scaler's manifest must hold after `repoint`. Return nothing if no tool applies one."""
+        if not find_appliers(self.raw, "scaleTargetRef"):
+            return ""
+        return (
+            f"the manifest of {self} must have the scaleTargetRef {format_target_ref(target_ref)},"
+            " or its next apply fails or undoes this"
+        )
+
     def __str__(self) -> str:
         return f"{self.resource.kind} {self.key.name}"
+
+
+def format_target_ref(target_ref: Json) -> str:
+    """Return it as YAML on one line."""
+    fields = ", ".join(f"{field}: {value}" for field, value in target_ref.items())
+    return f"{{{fields}}}"
 
 
 def find_keda_version(scaled_object: Scaler, scalers: Iterable[Scaler]) -> KedaVersion | None:

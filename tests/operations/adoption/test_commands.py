@@ -181,3 +181,13 @@ def test_a_custom_kind_is_not_released_by_a_user_who_cannot_learn_where_its_coun
     outcome = shop.release()
     assert outcome.result == "failed" and "allow `get` on the CRD pools.example.com" in outcome.detail
     assert not env.server.find_writes()
+
+
+def test_release_leaves_a_hubs_service_deployment_unless_forced(env, shop):
+    shop.put(SERVICE_SCALES, {"targetRef": WEB})
+    shop.put(SERVICE_DEPLOYMENTS, WORKLOAD_SPEC)
+    shop.edit(SERVICE_DEPLOYMENTS, {"metadata": {"annotations": {"servicescale.io/member-cluster": "west-1"}}})
+    skipped = shop.release()
+    assert (skipped.result, env.server.find_writes()) == ("skipped", [])
+    assert "`servicescale cluster leave west-1`" in skipped.detail
+    assert shop.release(force=True).result == "released"

@@ -83,7 +83,8 @@ def release(
     files: flags.FilesOption = None,
     emit: EmitOption = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Also release what Argo CD, Flux or Helm manages. Pause any sync first.")
+        bool,
+        typer.Option("--force", help="Also release what Argo CD, Flux, Helm or a hub manages. Pause any sync first."),
     ] = False,
     dry_run: flags.DryRunOption = False,
     output: flags.OutputOption = None,

@@ -123,7 +123,10 @@ async def _apply_plan(
             notes.append(f"a deleted ServiceScale left it at {workload.replicas}, so it returns to its baseline")
     elif plan.scalers:
         await suspend_scale(api, plan)
-    notes += [f"repointed {scaler}" for scaler in await _repoint_scalers(api, plan, controller)]
+    for scaler in await _repoint_scalers(api, plan, controller):
+        notes.append(f"repointed {scaler}")
+        if advice := scaler.advise_manifest_change(plan.scale_ref):
+            notes.append(advice)
 
     current_tier = existing.spec.tier if existing else None
     if plan.tier is not None and plan.tier != current_tier:

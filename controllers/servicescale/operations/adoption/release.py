@@ -1,14 +1,16 @@
 """Choosing what to release, and in which order. `handback` makes the writes for each service."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.errors import UserError
+from servicescale.api.federated_service import MEMBER_CLUSTER
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale, TargetRef
 from servicescale.handover.adoption_plan import SkipError
 from servicescale.handover.annotations import AUTO_ADOPT
+from servicescale.handover.gitops import find_manifest_owner
 from servicescale.handover.related import RelatedObjects
 from servicescale.intents.resolution import select_overlays
 from servicescale.operations import objects, references
@@ -162,8 +164,8 @@ class _Releaser:
         else:
             raw_source = self._services.get(key) or self._related.raw_scales.get(key)
             managed = plan.find_managed_objects(raw_source, raw if workload else None)
-            if managed and not self._force and not plan.was_cut_short:
-                raise SkipError(f"{managed[0]}; {_MANAGED_ADVICE}")
+            if not self._force and not plan.was_cut_short:
+                _check_not_undone(plan, managed)
             await self._writer.hand_back(plan, replicas)
             result = HandoverResult.RELEASED
             notes = _describe_plan(plan) + [f"{description}, so commit what --emit writes" for description in managed]
@@ -206,6 +208,16 @@ class _Releaser:
         return self._resources[kind]
 
 
+def _check_not_undone(plan: ReleasePlan, managed: Sequence[str]) -> None:
+    if managed:
+        raise SkipError(f"{managed[0]}; {_MANAGED_ADVICE}")
+    if plan.service and (member := plan.service.metadata.annotations.get(MEMBER_CLUSTER)):
+        raise SkipError(
+            "a FederatedService manages its ServiceDeployment, and would create it again;"
+            f" run `servicescale cluster leave {member}` on the hub, and then add --force"
+        )
+
+
 def _find_target(scale: ServiceScale | None, service: ServiceDeployment | None) -> TargetRef:
     if scale:
         return scale.spec.target_ref
@@ -216,7 +228,12 @@ def _find_target(scale: ServiceScale | None, service: ServiceDeployment | None) 
 
 
 def _describe_plan(plan: ReleasePlan) -> list[str]:
-    notes = [f"pointed {scaler} back" for scaler in plan.scalers]
+    notes = []
+    for scaler in plan.scalers:
+        notes.append(f"pointed {scaler} back")
+        # Another note covers what Argo CD, Flux or Helm manages.
+        if not find_manifest_owner(scaler.raw) and (advice := scaler.advise_manifest_change(plan.target.dump())):
+            notes.append(advice)
     overlays = select_overlays(plan.scale.spec.intents) if plan.scale else {}
     if overlays:
         noun = "intent" if len(overlays) == 1 else "intents"
