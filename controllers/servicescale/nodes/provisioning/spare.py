@@ -29,10 +29,13 @@ _SPARE_CAPACITY_SHORT = "SpareCapacityShort"
 
 @dataclass(slots=True)
 class _SpareRecord:
-    """What is remembered of one pool, until the pool or its class is edited."""
+    """What is remembered of one pool, until its template, its spare capacity or its class is edited."""
 
     revision: str
+    spare: Sequence[PodGroup]
     was_short: bool = False
+    unchecked_claims: set[str] = field(default_factory=set)
+    """The claims that were launched for this spare capacity, and have yet to show whether they give any."""
     missed_nodes: set[str] = field(default_factory=set)
     backoff_until: datetime | None = None
     warning: str = ""
@@ -71,44 +74,49 @@ class SpareProvisioner:
 
     async def _provision_pool(self, node_pool: NodePool, pool: Pool, cluster: Cluster) -> None:
         placement = await asyncio.to_thread(place_spare, cluster, [pool])
-        record = self._get_record(node_pool)
+        record = self._get_record(node_pool, pool.spare)
         was_short = record.was_short
         record.was_short = bool(placement.missing)
         if not placement.missing:
             record.warning = ""
-            # A node in flight has yet to show whether it gives the room.
-            if not any(node.in_flight for node in cluster.nodes if node.name in placement.existing):
-                record.missed_nodes.clear()
+            self._check_launches(record, cluster, placement)
             return
         if not was_short:
             return
-        self._record_misses(record, pool, cluster, placement)
+        self._check_launches(record, cluster, placement)
         if record.backoff_until and self._clock.now() < record.backoff_until:
             names = ", ".join(sorted(record.missed_nodes))
             until = format_time(record.backoff_until, "seconds")
             self._warn(node_pool, record, f"the new nodes {names} gave no room, so none is launched before {until}")
             return
         plan = await asyncio.to_thread(_pack_missing, placement.missing, pool, cluster)
-        await self._client.create_claims([LaunchRequest(node, "Spare") for node in plan.new_nodes])
+        claims = await self._client.create_claims([LaunchRequest(node, "Spare") for node in plan.new_nodes])
+        record.unchecked_claims.update(claim.name for claim in claims if claim)
         if plan.unschedulable:
             self._warn(node_pool, record, plan.unschedulable[0].reason)
 
-    def _get_record(self, pool: NodePool) -> _SpareRecord:
+    def _get_record(self, pool: NodePool, spare: Sequence[PodGroup]) -> _SpareRecord:
         revision = drift.compute_launch_revision(pool, self._view.find_node_class(pool))
         record = self._records.get(pool.metadata.name)
-        if record is None or record.revision != revision:
-            record = _SpareRecord(revision)
+        if record is None or record.revision != revision or record.spare != spare:
+            record = _SpareRecord(revision, spare)
             self._records[pool.metadata.name] = record
         return record
 
-    def _record_misses(self, record: _SpareRecord, pool: Pool, cluster: Cluster, placement: SparePlacement) -> None:
-        """A miss is a node that was launched as spare capacity, and stands empty without giving any."""
+    def _check_launches(self, record: _SpareRecord, cluster: Cluster, placement: SparePlacement) -> None:
+        """Judge each new node once. A miss is a node that stands empty without giving any of the missing room."""
         unused = {node.name for node in cluster.nodes if is_empty(node)} - placement.existing.keys()
-        for claim in self._view.list_claims(pool.name):
-            name = claim.status.node_name
-            is_spare_node = claim.spec.purpose == "Spare" and claim.is_initialized
-            if is_spare_node and name and name in unused and name not in record.missed_nodes:
-                record.missed_nodes.add(name)
+        for claim_name in sorted(record.unchecked_claims):
+            claim = self._view.claims.get(Key("", claim_name))
+            if claim and not claim.is_initialized:
+                continue
+            record.unchecked_claims.remove(claim_name)
+            node_name = claim.status.node_name if claim else None
+            if node_name in placement.existing:
+                record.missed_nodes.clear()
+                record.backoff_until = None
+            elif node_name and node_name in unused and placement.missing:
+                record.missed_nodes.add(node_name)
                 if len(record.missed_nodes) >= _MAX_MISSES:
                     record.backoff_until = self._clock.now() + _BACKOFF
 

@@ -17,7 +17,7 @@ _startup_duration = metrics.meter.create_histogram(
 
 
 class PodStartupTimer:
-    """Counts the pods that it has seen pending, so a pod that only becomes ready again is not counted twice."""
+    """Counts the pods that were pending when it first saw them, so one that starts again is not counted twice."""
 
     def __init__(self, pods: Informer[StatePod], clock: Clock, is_leading: Callable[[], bool]) -> None:
         self._clock = clock
@@ -30,7 +30,8 @@ class PodStartupTimer:
             self._starting_uids.discard(old.uid)
         if new is None:
             return
-        if new.phase == "Pending":
+        is_first_seen = old is None or old.uid != new.uid
+        if is_first_seen and new.phase == "Pending":
             self._starting_uids.add(new.uid)
         elif new.ready and new.uid in self._starting_uids:
             self._starting_uids.remove(new.uid)
