@@ -8,12 +8,18 @@ import pytest
 from servicescale.api.nodepool import NodeRepair
 from servicescale.api.times import format_time
 from servicescale.cluster.state.node import NodeCondition
-from servicescale.nodes.disruption.repair import decide_repairs
+from servicescale.eviction.blocker import Blocker
+from servicescale.nodes.disruption.explanation import explain
+from servicescale.nodes.disruption.repair import UNDER_REPAIR, decide_repairs
+from servicescale.nodes.shared.termination_deadline import TERMINATE_BY
 from servicescale.runtime.resources import NODE_POOLS, NODES
+from tests.nodepack.builders import TYPES
 from tests.nodes.disruption.builders import PROTECTED, build_claim, build_node, format_offset
-from tests.nodes.fake_cluster import NOW
+from tests.nodes.fake_cluster import NOW, FakeCluster
 
 DEADLOCK = {"conditionType": "KernelDeadlock", "conditionStatus": "True", "tolerationDuration": "5m"}
+DELETED = {"deletionTimestamp": format_offset(0)}
+REPAIRED = {**DELETED, "annotations": {UNDER_REPAIR: "true"}}
 
 
 def member(name, minutes=0, kind="Ready", status="Unknown", **metadata):
@@ -29,7 +35,15 @@ def member(name, minutes=0, kind="Ready", status="Unknown", **metadata):
         ({}, [member("a", 10, "AcceleratedHardwareReady", "False")], ["a"]),
         ({}, [member("a", 30, annotations=PROTECTED), member("b", 30)], ["b"]),
         ({}, [member("a", 30), member("b", 40)], ["b"]),
-        ({}, [member("a", 30, deletionTimestamp=format_offset(0)), member("b", 40)], ["a"]),
+        ({}, [member("a", 30, **DELETED), member("b", 40)], ["a"]),
+        # A node under repair counts until it has gone, whatever becomes of its condition.
+        ({}, [member("a", 0, **REPAIRED), member("b", 40)], []),
+        ({}, [member("a", 0, status="True", **REPAIRED), member("b", 40)], []),
+        ({"maxParallel": "3"}, [member("a", 0, **REPAIRED), member("b", 40), member("c")], []),
+        # Nodes that shut down after a consolidation are not unhealthy.
+        ({}, [member("a", 30), member("b", **DELETED), member("c", **DELETED)], ["a"]),
+        # A repair that has begun gets its deadline, however many nodes fail after it.
+        ({}, [member("a", 30, **DELETED), member("b", 40), member("c")], ["a"]),
         ({"maxParallel": "2"}, [member("a", 30), member("b", 40)], ["b", "a"]),
         ({"maxParallel": "0"}, [member("a", 30)], []),
         ({}, [member("a", 30), member("b"), member("c")], []),
@@ -47,6 +61,24 @@ def test_a_claim_that_cannot_be_deleted_holds_up_no_other():
     members = [member("a", 40), member("b", 30)]
     decision = decide_repairs(NodeRepair.parse({"maxUnhealthy": "100%"}), members, NOW, refused={"a"})
     assert [match.claim.name for match in decision.to_repair] == ["b"]
+
+
+def test_a_repair_that_waits_for_another_says_so():
+    members = [member("a", **REPAIRED), member("b", 30)]
+    blocker = decide_repairs(NodeRepair.parse({"maxUnhealthy": "100%"}), members, NOW).blocker
+    assert blocker == Blocker("AtMaxParallel", "Node b waits for other repairs, under maxParallel of 10%")
+
+
+@pytest.mark.parametrize(
+    ("repair", "is_removed", "reason"),
+    [(None, False, "NotReady"), ({}, True, "Unhealthy"), ({"maxUnhealthy": "0"}, False, "TooManyUnhealthy")],
+)
+def test_explain_knows_of_a_coming_repair(monkeypatch, repair, is_removed, reason):
+    scene = FakeCluster(TYPES, repair=repair)
+    monkeypatch.setattr(scene.state, "find_pause", lambda now: None)
+    scene.node("down", "c2", ready=False, age=timedelta(minutes=5))
+    explanation = explain(scene.state, "down", NOW)
+    assert (explanation.will_be_removed, explanation.reasons[0].reason) == (is_removed, reason)
 
 
 def test_repair_is_opt_in_stops_while_too_many_are_unhealthy_and_passes_a_pdb(cluster):
@@ -69,7 +101,7 @@ def test_repair_is_opt_in_stops_while_too_many_are_unhealthy_and_passes_a_pdb(cl
     set_condition(other, "True")
     cluster.wait_condition(NODE_POOLS, "default", "RepairBlocked", "False")
     cluster.env.advance(3)
-    assert "terminate-by" in str(cluster.get_claim(broken)["metadata"]["annotations"])
+    assert {TERMINATE_BY, UNDER_REPAIR} <= cluster.get_claim(broken)["metadata"]["annotations"].keys()
     cluster.skip_time(100)
     cluster.wait_gone(broken)
     assert other in cluster.wait_ready("web", 2)

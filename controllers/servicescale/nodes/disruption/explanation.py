@@ -14,8 +14,10 @@ from servicescale.nodes.disruption.churn_guard import NO_GAIN
 from servicescale.nodes.disruption.methods import DisruptionDecision, SimulationKey, compute_decision
 from servicescale.nodes.disruption.reasons import DrainReason, KeepReason, Method
 from servicescale.nodes.disruption.records import DISRUPTING, read_command_state
+from servicescale.nodes.disruption.repair import RepairReason, decide_repairs, find_unhealthy, list_members
 from servicescale.nodes.disruption.state import DisruptionState
 from servicescale.nodes.shared.drift import DRIFTED
+from servicescale.nodes.shared.protections import find_protecting_annotation
 from servicescale.nodes.shared.termination_deadline import read_termination_deadline
 
 
@@ -54,10 +56,14 @@ def explain(state: DisruptionState, node_name: str, now: datetime) -> NodeExplan
         drift.append(Blocker(DRIFTED, _get_condition_message(claim, DRIFTED)))
     if pause := state.find_pause(now):
         return build([pause, *candidate.blockers, *drift], is_removed=False)
+    repair = _describe_repair(state, claim, now)
+    if repair and repair.reason == RepairReason.UNHEALTHY:
+        return build([repair], is_removed=True)
     decision = _decide_for_candidate(snapshot, candidate)
     if command := decision.command:
         return build([Blocker(command.method, f"planned: {command}"), *drift], is_removed=True)
-    return build([decision.blockers[node_name], *candidate.blockers, *drift], is_removed=False)
+    reasons = [repair, decision.blockers[node_name], *candidate.blockers, *drift]
+    return build(filter(None, reasons), is_removed=False)
 
 
 def _get_condition_message(claim: NodeClaim, condition_type: str) -> str:
@@ -76,6 +82,23 @@ def _describe_removal(claim: NodeClaim) -> Blocker | None:
         message = _get_condition_message(claim, DISRUPTING) if claim.status.is_true(DISRUPTING) else ""
         return Blocker(command.reason, message or f"its disruption is at the step {command.step}")
     return None
+
+
+def _describe_repair(state: DisruptionState, claim: NodeClaim, now: datetime) -> Blocker | None:
+    """Say when repair will replace an unhealthy node, or why it will not."""
+    pool = state.find_pool(claim)
+    settings = pool.spec.repair if pool else None
+    node = state.cluster.find_node(claim)
+    if settings is None or node is None or find_protecting_annotation(node, claim):
+        return None
+    unhealthy = find_unhealthy(settings, claim, node)
+    if unhealthy is None:
+        return None
+    decision = decide_repairs(settings, list_members(state.cluster, claim.pool), max(now, unhealthy.due_at))
+    if all(match.claim.name != claim.name for match in decision.to_repair):
+        return decision.blocker
+    due_at = format_time(unhealthy.due_at, "seconds")
+    return Blocker(RepairReason.UNHEALTHY, f"{unhealthy.message}, so its repair is due at {due_at}")
 
 
 def _decide_for_candidate(snapshot: DisruptionSnapshot, candidate: NodeCandidate) -> DisruptionDecision:

@@ -7,13 +7,17 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from nodepack.budgets import resolve_int_or_percent
+from servicescale.api.model import GROUP
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodepool import NodeRepair, RepairPolicy
 from servicescale.api.times import format_time, parse_duration
+from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.node import StateNode
 from servicescale.eviction.blocker import Blocker
 from servicescale.nodes.shared.protections import find_protecting_annotation
 
+# An annotation of a claim that repair has deleted. A node's conditions change while it shuts down, so they cannot tell.
+UNDER_REPAIR = f"{GROUP}/under-repair"
 # The repair policies of Karpenter's AWS provider. All but Ready come from the EKS node monitoring agent.
 DEFAULT_POLICIES = (
     RepairPolicy(condition_type="Ready", condition_status="False"),
@@ -29,6 +33,7 @@ DEFAULT_POLICIES = (
 class RepairReason(StrEnum):
     UNHEALTHY = "Unhealthy"
     TOO_MANY_UNHEALTHY = "TooManyUnhealthy"
+    AT_MAX_PARALLEL = "AtMaxParallel"
     NOT_BLOCKED = "NotBlocked"
 
 
@@ -43,9 +48,19 @@ class UnhealthyNode(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class RepairDecision:
     to_repair: Sequence[UnhealthyNode] = ()
-    """The nodes whose claims are to be deleted, and those that are due and are being deleted already."""
+    """The nodes whose claims are to be deleted, and those that are due and deleted, but not yet annotated."""
     blocker: Blocker | None = None
     next_due_at: datetime | None = None
+
+
+def list_members(cluster: ClusterState, pool_name: str) -> list[tuple[NodeClaim, StateNode]]:
+    """Return a pool's initialized nodes. A node that never initializes is ended by its class's timeouts."""
+    members = []
+    for claim in cluster.list_claims(pool_name):
+        node = cluster.find_node(claim)
+        if node and claim.is_initialized:
+            members.append((claim, node))
+    return members
 
 
 def find_unhealthy(settings: NodeRepair, claim: NodeClaim, node: StateNode) -> UnhealthyNode | None:
@@ -63,21 +78,31 @@ def find_unhealthy(settings: NodeRepair, claim: NodeClaim, node: StateNode) -> U
 def decide_repairs(
     settings: NodeRepair, members: Sequence[tuple[NodeClaim, StateNode]], now: datetime, refused: Collection[str] = ()
 ) -> RepairDecision:
-    """`members` are the pool's initialized nodes. A node that never initializes is ended by its class's timeouts.
-
-    `refused` names the claims that could not be deleted. They come last, or they would hold up all the others.
-    """
-    unhealthy = [match for claim, node in members if (match := find_unhealthy(settings, claim, node))]
-    if len(unhealthy) > resolve_int_or_percent(settings.max_unhealthy, len(members)):
-        counts = f"{len(unhealthy)} of {len(members)}"
-        message = f"the unhealthy nodes, {counts}, exceed maxUnhealthy of {settings.max_unhealthy}"
-        return RepairDecision(blocker=Blocker(RepairReason.TOO_MANY_UNHEALTHY, message))
-
+    """`refused` names the claims that could not be deleted. They come last, or they would hold up all the others."""
+    under_repair = {
+        claim.name for claim, _ in members if claim.is_deleting and UNDER_REPAIR in claim.metadata.annotations
+    }
+    matches = [find_unhealthy(settings, claim, node) for claim, node in members if claim.name not in under_repair]
+    # A node that is removed for any other reason stops being ready as its machine shuts down.
+    unhealthy = [match for match in matches if match and (match.due_at <= now or not match.claim.is_deleting)]
     unprotected = [match for match in unhealthy if not find_protecting_annotation(match.node, match.claim)]
     due = [match for match in unprotected if match.due_at <= now]
     due.sort(key=lambda match: (match.claim.name in refused, match.due_at, match.claim.name))
     started = [match for match in due if match.claim.is_deleting]
     waiting = [match for match in due if not match.claim.is_deleting]
-    allowed = max(0, resolve_int_or_percent(settings.max_parallel, len(members)) - len(started))
+
+    unhealthy_count = len(unhealthy) + len(under_repair)
+    if unhealthy_count > resolve_int_or_percent(settings.max_unhealthy, len(members)):
+        counts = f"{unhealthy_count} of {len(members)}"
+        message = f"the unhealthy nodes, {counts}, exceed maxUnhealthy of {settings.max_unhealthy}"
+        return RepairDecision(started, Blocker(RepairReason.TOO_MANY_UNHEALTHY, message))
+
+    allowed = max(0, resolve_int_or_percent(settings.max_parallel, len(members)) - len(under_repair) - len(started))
+    blocker = None
+    if len(waiting) > allowed:
+        message = (
+            f"Node {waiting[allowed].node.name} waits for other repairs, under maxParallel of {settings.max_parallel}"
+        )
+        blocker = Blocker(RepairReason.AT_MAX_PARALLEL, message)
     next_due_at = min((match.due_at for match in unprotected if match.due_at > now), default=None)
-    return RepairDecision([*started, *waiting[:allowed]], next_due_at=next_due_at)
+    return RepairDecision([*started, *waiting[:allowed]], blocker, next_due_at)

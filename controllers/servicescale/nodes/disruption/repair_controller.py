@@ -9,7 +9,14 @@ from servicescale.api.nodepool import NodePool, NodeRepair
 from servicescale.api.times import format_time
 from servicescale.cluster.state.node import StateNode
 from servicescale.eviction.blocker import Blocker
-from servicescale.nodes.disruption.repair import RepairDecision, RepairReason, UnhealthyNode, decide_repairs
+from servicescale.nodes.disruption.repair import (
+    UNDER_REPAIR,
+    RepairDecision,
+    RepairReason,
+    UnhealthyNode,
+    decide_repairs,
+    list_members,
+)
 from servicescale.nodes.disruption.state import DisruptionState
 from servicescale.nodes.shared.client import NodeClient
 from servicescale.nodes.shared.termination_deadline import TERMINATE_BY, read_termination_deadline
@@ -71,15 +78,11 @@ class RepairController(Controller[Key]):
             for match in self._decide(pool, settings).to_repair:
                 if match.claim.name in confirmed:
                     await self._repair(match)
-        await self._report(key, pause)
+        await self._report(key, pause or decision.blocker)
         return Requeue(_RETRY_SECONDS)
 
     def _decide(self, pool: NodePool, settings: NodeRepair) -> RepairDecision:
-        members = []
-        for claim in self._cluster.list_claims(pool.metadata.name):
-            node = self._cluster.find_node(claim)
-            if node and claim.is_initialized:
-                members.append((claim, node))
+        members = list_members(self._cluster, pool.metadata.name)
         return decide_repairs(settings, members, self.clock.now(), self._refused_claims)
 
     async def _repair(self, match: UnhealthyNode) -> None:
@@ -89,21 +92,23 @@ class RepairController(Controller[Key]):
                 await self._client.delete_claim(claim, Event.warning(RepairReason.UNHEALTHY, match.message))
                 _repairs.add(1, {"pool": claim.pool})
             # The deadline follows the deletion, or a crash could leave it on a node that recovers.
-            await self._set_deadline(claim.metadata.key)
+            await self._annotate(claim.metadata.key)
         except ApiError as error:
             if not error.is_permanent:
                 raise
             self._refused_claims.add(claim.name)
             self._client.record_claim_event(claim, Event.warning("RepairRefused", str(error)))
 
-    async def _set_deadline(self, key: Key) -> None:
+    async def _annotate(self, key: Key) -> None:
         claim = self._cluster.claims.get(key)
         if claim is None or not claim.is_deleting:
             return
         deadline = self.clock.now() + _MAX_DRAIN
         known_deadline = read_termination_deadline(claim)
+        annotations = {UNDER_REPAIR: "true"}
         if known_deadline is None or known_deadline > deadline:
-            await self._client.patch_claim(claim, {"annotations": {TERMINATE_BY: format_time(deadline)}})
+            annotations[TERMINATE_BY] = format_time(deadline)
+        await self._client.patch_claim(claim, {"annotations": annotations})
 
     async def _report(self, key: Key, blocker: Blocker | None) -> None:
         """A pool whose repairs have never been blocked gets no such condition."""
