@@ -4,15 +4,17 @@ from datetime import timedelta
 
 import pytest
 
+from nodepack import reserve
 from servicescale.api.keys import Key
 from servicescale.cluster.well_known import SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES, SCALE_DOWN_DISABLED
 from servicescale.nodes.disruption import records
 from servicescale.nodes.disruption.backoffs import NodeBackoffs, compute_next_backoff, find_pool_backoff
 from servicescale.nodes.disruption.candidates import build_snapshot
+from servicescale.nodes.disruption.pending_moves import compute_pending_moves
 from servicescale.nodes.disruption.reasons import Method
 from servicescale.nodes.shared import drift
 from servicescale.runtime.resources import NODE_POOLS
-from tests.nodepack.builders import TYPES, machine
+from tests.nodepack.builders import TYPES, ZONE, machine
 from tests.nodes.fake_cluster import NOW, FakeCluster
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -199,12 +201,50 @@ def test_an_expendable_pod_keeps_no_node(priority, command):
     assert str(scene.decide().command).startswith(command)
 
 
-def test_a_pod_that_another_pool_would_launch_a_node_for_is_not_expendable():
+@pytest.mark.parametrize("settings", [{}, {"utilizationThresholdPercent": 50}, {"consolidateAfter": "10m"}])
+def test_expendable_pods_keep_no_node_by_their_number_size_or_age(settings):
+    scene = oversized(expendablePodsPriorityCutoff=0, disruption=settings)
+    for index in range(40):
+        scene.node(f"full{index}", "c16", annotations={DO_NOT_DISRUPT: "true"})
+    for _ in range(30):
+        scene.pod("filler", "big", "500m", age=MINUTE, spec={"priority": -1})
+    assert scene.verdicts()["big"] == "Underutilized"
+
+
+def test_expendable_pods_that_fill_a_replacement_leave_it_the_room_for_its_own_pods():
     scene = FakeCluster(TYPES, expendablePodsPriorityCutoff=0)
-    scene.put(NODE_POOLS, "other", spec={"template": {"spec": {"nodeClassRef": {"name": "default"}}}})
+    record = records.CommandState(id="a", reason=Method.DRIFTED, step=records.CommandPhase.REPLACING, since=NOW)
+    scene.node("old", "c2", annotations={records.COMMAND: records.encode_annotation(record)})
+    scene.pod("web", "old", "2")
+    scene.node("new", "c2", annotations={records.REPLACES: "a"})
+    scene.pod("filler", "new", "2", spec={"priority": -1})
+    scene.pod("filler", "", "2", spec={"priority": -1})
+    moves = compute_pending_moves(scene.state, NOW)
+    assert "old" not in reserve(moves.cluster, moves.pods_by_source)[1].stranded
+
+
+@pytest.mark.parametrize(
+    ("selector", "other", "is_expendable"),
+    [
+        ({}, {}, False),
+        ({}, {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}, True),
+        ({"karpenter.sh/nodepool": "default"}, {}, True),
+        ({"team": "batch"}, {}, True),
+        ({"team": "batch"}, {"requirements": [{"key": "team", "operator": "Exists"}]}, False),
+        ({ZONE: "a"}, {}, False),
+        ({ZONE: "a"}, {"requirements": [{"key": ZONE, "operator": "In", "values": ["b"]}]}, True),
+    ],
+)
+def test_a_pod_that_another_pool_would_launch_a_node_for_is_not_expendable(selector, other, is_expendable):
+    scene = FakeCluster(TYPES)
+    spec = {"nodeClassRef": {"name": "default"}}
+    template = {"metadata": {"labels": {"team": "batch"}}, "spec": spec}
+    scene.put(NODE_POOLS, "default", spec={"template": template, "expendablePodsPriorityCutoff": 0})
+    scene.put(NODE_POOLS, "other", spec={"template": {"spec": spec | other}})
     scene.node("old", "c2")
-    scene.pod("filler", "old", spec={"priority": -1})
-    assert scene.verdicts() == {"old": "NoCheaperPlace"}
+    scene.pod("filler", "old", spec={"priority": -1, "nodeSelector": selector})
+    command = scene.decide().command
+    assert (command is not None and not command.replacements) == is_expendable
 
 
 @pytest.mark.parametrize(

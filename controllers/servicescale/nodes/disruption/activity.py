@@ -1,6 +1,6 @@
 """When a pod last arrived on or left each node, which is what `consolidateAfter` counts from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -36,9 +36,10 @@ class PodActivity:
     stand in for them.
     """
 
-    def __init__(self, cluster: ClusterState, clock: Clock) -> None:
+    def __init__(self, cluster: ClusterState, clock: Clock, is_expendable: Callable[[StatePod], bool]) -> None:
         self._cluster = cluster
         self._clock = clock
+        self._is_expendable = is_expendable
         self._latest_burst_by_node: dict[str, _EventBurst] = {}
         cluster.pods.subscribe(self._on_pod)
         cluster.nodes.subscribe(self._on_node)
@@ -71,8 +72,8 @@ class PodActivity:
         new_binding = _find_binding(new)
         if old_binding == new_binding:
             return
-        for binding in (old_binding, new_binding):
-            if binding:
+        for pod, binding in ((old, old_binding), (new, new_binding)):
+            if pod and binding and not self._is_expendable(pod):
                 self._record_event(binding.node_name)
 
     def _record_event(self, node_name: str) -> None:

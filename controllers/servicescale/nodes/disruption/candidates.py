@@ -146,7 +146,7 @@ class _CandidateBuilder:
         pool = self._state.find_pool(claim)
         pods = self._cluster.list_pods_on(node.name)
         movable_pods = select_movable(pods)
-        packing = self._build_packing_candidate(claim, node, movable_pods, pool)
+        packing = self._build_packing_candidate(claim, node, self._state.drop_expendable(node.name, movable_pods), pool)
 
         backoff = self._find_backoff_blocker(claim)
         if backoff and backoff.reason == KeepReason.WRITE_REFUSED:
@@ -184,7 +184,7 @@ class _CandidateBuilder:
         age_in_hours = max(0, age / timedelta(hours=1))
         # A new node costs up to twice as much to disrupt, so that the same pods are not moved again and again.
         age_factor = 1 + 1 / (1 + age_in_hours)
-        pod_groups = self._state.build_pod_groups(self._state.drop_expendable(node.name, list(movable_pods)))
+        pod_groups = self._state.build_pod_groups(movable_pods)
         return Candidate(node.name, claim.pool, price, pod_groups, disruption_cost * age_factor, min_saving)
 
     def _compute_min_saving(self, pool: NodePool, price: float, disruption_cost: float) -> float:
@@ -255,7 +255,8 @@ class _CandidateBuilder:
             if blocker := self._find_utilization_blocker(node, settings.utilization_threshold_percent):
                 return blocker
         consolidate_after = parse_duration(settings.consolidate_after)
-        eligible_at = self._state.activity.compute_eligible_time(node.name, claim, movable_pods, consolidate_after)
+        lasting_pods = self._state.drop_expendable(node.name, movable_pods)
+        eligible_at = self._state.activity.compute_eligible_time(node.name, claim, lasting_pods, consolidate_after)
         if eligible_at > self._now:
             message = f"its pods changed recently, so it is not eligible before {format_time(eligible_at, 'seconds')}"
             return Blocker(KeepReason.SETTLING, message)
@@ -266,17 +267,21 @@ class _CandidateBuilder:
         if last_growth is None:
             return None
         eligible_at = last_growth + parse_duration(pool.spec.disruption.scale_down_delay_after_add)
-        if eligible_at <= self._now or not is_held_while_growing(claim, self._packing_nodes[node.name], self._now):
+        if eligible_at <= self._now or not is_held_while_growing(claim, self._build_used_node(node), self._now):
             return None
         time = format_time(eligible_at, "seconds")
         return Blocker(
             KeepReason.POOL_GROWING, f"NodePool {claim.pool} is growing, so it is not eligible before {time}"
         )
 
+    def _build_used_node(self, node: StateNode) -> Node:
+        """Expendable pods do not make a node well used."""
+        return self._state.drop_expendable_groups(self._packing_nodes[node.name])
+
     def _find_utilization_blocker(self, node: StateNode, threshold: int | None) -> Blocker | None:
         if not threshold:
             return None
-        requested = self._packing_nodes[node.name].requested
+        requested = self._build_used_node(node).requested
         for resource in (CPU, MEMORY):
             percent = 100 * requested.get(resource, 0) / (node.allocatable.get(resource) or 1)
             if percent >= threshold:

@@ -43,6 +43,10 @@ def compute_pending_moves(state: DisruptionState, now: datetime, *, use_reservat
     new_claims = _find_new_claims(state, nodes.keys() - leaving, now)
     reserved_nodes = {name for name, claim in new_claims.items() if _is_replacement(state, claim)}
 
+    # Pending expendable pods fill a replacement as soon as it is ready. The pods that it is for will preempt them.
+    for name in reserved_nodes:
+        nodes[name] = state.drop_expendable_groups(nodes[name])
+
     reserved_pods: set[Key] = set()
     if use_reservations:
         moving_pods = [pod for pods in pods_by_source.values() for pod in pods]

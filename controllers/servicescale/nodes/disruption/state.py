@@ -5,20 +5,21 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from nodepack import Node
 from nodepack import Workload as PodGroup
-from nodepack.pods import find_untolerated_taint
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodepool import Disruption, NodePool
 from servicescale.api.vertical import VerticalScale
 from servicescale.cluster.state.cluster import ClusterState
-from servicescale.cluster.state.node import convert_taints, is_leaving
+from servicescale.cluster.state.node import is_leaving
 from servicescale.cluster.state.pod import StatePod
 from servicescale.eviction.blocker import Blocker, EvictionReason
 from servicescale.eviction.pdb import PdbCache, find_pdb_blocker
 from servicescale.eviction.surge import SurgeManager
 from servicescale.nodes.disruption.activity import PodActivity
+from servicescale.nodes.disruption.expendable import drop_expendable_groups, is_expendable
 from servicescale.nodes.disruption.protections import find_failover_pause, find_pod_protection
 from servicescale.nodes.disruption.reasons import KeepReason
 from servicescale.nodes.disruption.records import REPLACES, CommandPhase, read_command_state
@@ -43,7 +44,7 @@ class DisruptionState:
         self.pdbs = PdbCache(caches)
         self.surges = SurgeManager(caches, "nodes", cluster.pods, self.pdbs)
         self.failovers = caches.informer(FAILOVERS, Failover.parse)
-        self.activity = PodActivity(cluster, caches.clock)
+        self.activity = PodActivity(cluster, caches.clock, self.is_expendable)
         vertical_scales = caches.informer(VERTICAL_SCALES, VerticalScale.parse)
         self._recommended_requests = RecommendedRequests.from_informer(vertical_scales)
         self.informers: list[Informer[Any]] = [
@@ -77,24 +78,17 @@ class DisruptionState:
         claim = self.find_claim(node_name)
         return self.find_pool(claim) if claim else None
 
-    def drop_expendable(self, node_name: str, pods: list[StatePod]) -> list[StatePod]:
+    def is_expendable(self, pod: StatePod) -> bool:
+        return is_expendable(pod.template.pod, self.find_pool_of_node(pod.node), self.cluster.pools)
+
+    def drop_expendable(self, node_name: str, pods: Sequence[StatePod]) -> list[StatePod]:
         """Return the pods of a node that must have another place before they are evicted."""
         pool = self.find_pool_of_node(node_name)
-        cutoff = pool.spec.expendable_pods_priority_cutoff if pool else None
-        if cutoff is None:
-            return pods
-        # A pod that another pool would launch a node for is not expendable: evicting it would only move the cost.
-        return [pod for pod in pods if pod.priority >= cutoff or self._can_get_node(pod)]
+        return [pod for pod in pods if not is_expendable(pod.template.pod, pool, self.cluster.pools)]
 
-    def _can_get_node(self, pod: StatePod) -> bool:
-        for pool in self.cluster.pools:
-            cutoff = pool.spec.expendable_pods_priority_cutoff
-            if pool.spec.replicas is not None or (cutoff is not None and pod.priority < cutoff):
-                continue
-            taints = convert_taints(pool.spec.template.spec.taints)
-            if find_untolerated_taint(taints, pod.template.pod.tolerations) is None:
-                return True
-        return False
+    def drop_expendable_groups(self, node: Node) -> Node:
+        """Return the node with the room of its expendable pods free."""
+        return drop_expendable_groups(node, self.find_pool_of_node(node.name), self.cluster.pools)
 
     def list_candidates(self, command_id: str) -> dict[str, NodeClaim]:
         """Return, by node name, the claims that a command has neither released nor deleted."""
