@@ -1,8 +1,9 @@
 """Creates a NodeClaim for each node that a class may adopt. The node is then disrupted like any other of its pool."""
 
 import logging
+from collections.abc import Iterable
 
-from nodepack import InstanceType, Pool
+from nodepack import InstanceType, Pod, Pool
 from nodepack.requirements import INSTANCE_TYPE, NODE_POOL, matches
 from servicescale.api.keys import Json, Key
 from servicescale.api.model import API_VERSION
@@ -11,6 +12,7 @@ from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodepool import NodePool
 from servicescale.catalog.types import build_offering_labels
 from servicescale.cluster.state.node import StateNode
+from servicescale.cluster.state.pod import StatePod
 from servicescale.nodes.nodeclaim.reasons import LifecycleReason
 from servicescale.nodes.providers.interface import ProviderError, UnclaimedInstances
 from servicescale.nodes.shared.client import NodeClient
@@ -77,7 +79,8 @@ class AdoptionController(Controller[Key]):
         for node in self._view.nodes:
             if node.provider_id not in provider_ids or node.deleted or not node.ready:
                 continue
-            if obstacle := find_adoption_obstacle(node, pool, instance_type):
+            pods = self._view.list_pods_on(node.name)
+            if obstacle := find_adoption_obstacle(node, pool, instance_type, pods):
                 self._warn(node_class, f"Node {node.name} {obstacle}")
             else:
                 nodes.append(node)
@@ -112,7 +115,9 @@ class AdoptionController(Controller[Key]):
             self.enqueue(key)
 
 
-def find_adoption_obstacle(node: StateNode, pool: Pool, instance_type: InstanceType) -> str | None:
+def find_adoption_obstacle(
+    node: StateNode, pool: Pool, instance_type: InstanceType, pods: Iterable[StatePod] = ()
+) -> str | None:
     """Return why joining the pool would disturb the node, as what is to be said of the node."""
     owner = node.labels.get(NODE_POOL, pool.name)
     if owner != pool.name:
@@ -124,7 +129,17 @@ def find_adoption_obstacle(node: StateNode, pool: Pool, instance_type: InstanceT
     # These are the labels that the claim will have. If they did not match, the node would drift at once.
     if not matches(pool.requirements, {**pool.labels, **instance_type.labels, **offering_labels}):
         return f"does not meet the requirements of NodePool {pool.name}"
+    for pod in pods:
+        # The node controller's own pod is such a pod. Adopting its node could leave it nowhere to run.
+        if not pod.is_daemon_or_static and _avoids_pool(pod.template.pod, pool.name):
+            return f"runs pod {pod.key}, which must stay off NodePool {pool.name}"
     return None
+
+
+def _avoids_pool(pod: Pod, pool_name: str) -> bool:
+    """Whether each term of the pod's required node affinity rules out the pool's label."""
+    terms = [tuple(requirement for requirement in term if requirement.key == NODE_POOL) for term in pod.node_affinity]
+    return bool(terms) and not any(matches(term, {NODE_POOL: pool_name}) for term in terms)
 
 
 def build_adoption_claim(pool: NodePool, node: StateNode, instance_type: str) -> Json:

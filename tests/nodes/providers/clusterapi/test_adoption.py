@@ -10,6 +10,7 @@ from servicescale.cluster.state.node import StateNode
 from servicescale.nodes.nodeclaim.adoption import find_adoption_obstacle
 from servicescale.nodes.providers.clusterapi.adoption import count_adoptable, list_adoptable, release_claim
 from servicescale.nodes.providers.clusterapi.management import ManagementClient, find_counted_topology_names
+from tests.nodes.fake_cluster import FakeCluster
 from tests.nodes.providers.clusterapi.builders import build_group, build_machines, build_node
 
 
@@ -60,6 +61,19 @@ def test_a_group_whose_count_the_topology_sets_is_not_scaled():
 def test_a_node_is_not_adopted_by_a_pool_that_would_disturb_it(node, pool, obstacle):
     workers = InstanceType("workers", {}, (Offering("a", "on-demand", 1),))
     assert find_adoption_obstacle(StateNode.parse(node), Pool("main", [workers], **pool), workers) == obstacle
+
+
+@pytest.mark.parametrize(
+    ("operator", "owner", "is_adopted"),
+    [("DoesNotExist", "ReplicaSet", False), ("DoesNotExist", "DaemonSet", True), ("Exists", "ReplicaSet", True)],
+)
+def test_a_node_is_not_adopted_under_a_pod_that_avoids_pools_as_the_node_controllers_does(operator, owner, is_adopted):
+    terms = [{"matchExpressions": [{"key": "karpenter.sh/nodepool", "operator": operator}]}]
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    pod = FakeCluster([]).pod("nodes", "old", owner=owner, spec={"affinity": affinity})
+    workers = InstanceType("workers", {}, (Offering("a", "on-demand", 1),))
+    obstacle = find_adoption_obstacle(StateNode.parse(build_node()), Pool("main", [workers]), workers, [pod])
+    assert obstacle == (None if is_adopted else f"runs pod {pod.key}, which must stay off NodePool main")
 
 
 def test_a_release_leaves_the_count_and_the_ledgers_other_claims_though_the_machine_is_gone(env):
