@@ -50,6 +50,8 @@ class FakeAws(AwsSession):
         self.image = "ami-1"
         self.instances = {}
         self.protected_ids = set()
+        # The interruption queue. A message is delivered once.
+        self.messages = []
         self.reservations = {}
         # By reservation, the instances that other clusters have in it.
         self.foreign_usage = Counter()
@@ -77,7 +79,9 @@ class FakeAws(AwsSession):
         if parameters.get("DryRun"):
             raise build_error(action, "DryRunOperation", "the request would have succeeded")
         if action == "sqs:ReceiveMessage":
-            return await asyncio.sleep(parameters["WaitTimeSeconds"], {})
+            received = self.messages[: parameters["MaxNumberOfMessages"]]
+            del self.messages[: len(received)]
+            return await asyncio.sleep(0 if received else parameters["WaitTimeSeconds"], {"Messages": received})
         return getattr(self, "_" + xform_name(action.partition(":")[2]))(parameters)
 
     def _describe_subnets(self, _):

@@ -1,6 +1,8 @@
 """The EC2 provider under the node controllers, on virtual time."""
 
 import asyncio
+import json
+from contextlib import aclosing
 from itertools import pairwise
 
 import pytest
@@ -9,6 +11,7 @@ from botocore.validate import validate_parameters
 from servicescale.api.nodeclass import NodeClass
 from servicescale.nodes.providers.ec2 import ownership
 from servicescale.nodes.providers.ec2.client import format_tags, parse_tags
+from servicescale.nodes.providers.ec2.instances import RegionalInstances
 from servicescale.nodes.providers.ec2.provider import Ec2Provider
 from servicescale.nodes.providers.interface import ProviderError
 from servicescale.runtime.resources import NODE_CLAIMS
@@ -81,6 +84,49 @@ def test_a_protected_instance_holds_up_no_other_of_its_batch(env):
     errors = terminate_all(env, aws, provider_ids)
     assert isinstance(errors.pop(5), ProviderError) and errors == [None] * 7
     assert {raw["InstanceId"] for raw in aws.list_running()} == aws.protected_ids
+
+
+def test_denied_terminations_are_retried_at_one_call_a_second_and_not_for_long(env):
+    aws = FakeAws(env)
+    aws.errors["ec2:TerminateInstances"] = "UnauthorizedOperation"
+    errors = terminate_all(env, aws, add_instances(aws, 100))
+    assert {error.reason for error in errors} == {"UnauthorizedOperation"}
+    calls = aws.find_calls("ec2:TerminateInstances")
+    assert_at_most_one_a_second(calls)
+    assert len(calls) < 30
+
+
+def test_many_protected_instances_do_not_use_up_the_calls_of_the_others(env):
+    aws = FakeAws(env)
+    instance_ids = sorted(map(ownership.parse_instance_id, add_instances(aws, 24).values()))
+    aws.protected_ids = set(instance_ids[:16])
+
+    async def terminate_in_rounds():
+        instances = RegionalInstances(await aws.open_region(None), env.clock)
+        for _ in range(5):
+            running = [raw["InstanceId"] for raw in aws.list_running()]
+            await asyncio.gather(*map(instances.terminate, running), return_exceptions=True)
+
+    env.run(terminate_in_rounds)
+    assert {raw["InstanceId"] for raw in aws.list_running()} == aws.protected_ids
+
+
+def test_a_backlog_of_interruptions_shares_its_describes(env):
+    aws = FakeAws(env)
+    provider_ids = list(add_instances(aws, 200).values())
+    for provider_id in provider_ids:
+        detail = {"instance-id": ownership.parse_instance_id(provider_id)}
+        event = {"source": "aws.ec2", "detail-type": "EC2 Instance Rebalance Recommendation", "detail": detail}
+        aws.messages.append({"Body": json.dumps(event), "ReceiptHandle": provider_id})
+    spec = build_spec().dump() | {"interruptionQueue": "prod"}
+    node_class = NodeClass.parse({"metadata": {"name": "main"}, "spec": {"ec2": spec}})
+
+    async def receive_all():
+        async with aclosing(Ec2Provider(clock=env.clock, session=aws).notices(node_class)) as notices:
+            return [(await anext(notices)).provider_id for _ in provider_ids]
+
+    assert env.run(receive_all) == provider_ids
+    assert len(aws.find_calls("ec2:DescribeInstances")) == 2
 
 
 def test_throttling_inside_a_fleet_is_retried_and_rules_out_nothing(env, ec2):

@@ -8,6 +8,7 @@ from botocore.validate import validate_parameters
 
 from servicescale.api.keys import Key
 from servicescale.nodes.nodepool.probe import plan_cheapest_node
+from servicescale.nodes.providers.ec2 import provider
 from servicescale.nodes.shared.template import LaunchRequest
 from servicescale.runtime.resources import NODE_CLAIMS
 from tests.nodes.environment import CAPACITY_TYPE, POOL, get_condition, get_label, get_name
@@ -92,6 +93,20 @@ def test_a_node_has_the_on_demand_price_while_its_reservation_is_gone(env, ec2):
     wait_price(0.1)
     ec2.aws.add_reservation("cr-1", 1)
     wait_price(0)
+
+
+def test_a_node_keeps_its_reservation_while_its_type_is_not_offered(env, ec2, monkeypatch):
+    reserve(ec2, 2)
+    ec2.deploy("web", 1)
+    ec2.wait_running("web", 1)
+    build_all = provider.build_instance_types
+    monkeypatch.setattr(provider, "build_instance_types", lambda *arguments: build_all(*arguments)[1:])
+
+    def list_room():
+        return [entry["availableInstanceCount"] for entry in ec2.get_class_status().get("capacityReservations", ())]
+
+    env.wait_until(lambda: list_room() == [0], timeout=70)
+    assert ec2.find_drift(get_name(ec2.list_claims()[0])) is None
 
 
 def test_only_reservations_that_a_plain_launch_can_use_are_listed(ec2):

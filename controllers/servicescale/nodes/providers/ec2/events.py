@@ -30,6 +30,11 @@ _STOPPED_STATES = ("stopping", "stopped", "shutting-down", "terminated")
 _SPOT_WARNING = timedelta(minutes=2)
 # SQS redelivers a message that is not deleted after this long, which is well within a spot warning.
 _VISIBILITY_TIMEOUT_SECONDS = 20
+# SQS's own limits.
+_MAX_MESSAGES_PER_RECEIVE = 10
+_MAX_WAIT_SECONDS = 20
+# Few enough to be handled within the visibility timeout.
+_MAX_MESSAGES_PER_DESCRIBE = 100
 # How long a message is kept while EC2 does not show an instance that the message names.
 _MAX_DESCRIBE_LAG = timedelta(minutes=5)
 
@@ -148,16 +153,22 @@ async def poll_interruptions(
 
 
 async def _receive_messages(client: RegionalClient, queue_url: str) -> list[Json]:
-    # The batch size and the wait are SQS's maximums.
-    reply = await client.call(
-        "sqs:ReceiveMessage",
-        QueueUrl=queue_url,
-        MaxNumberOfMessages=10,
-        WaitTimeSeconds=20,
-        VisibilityTimeout=_VISIBILITY_TIMEOUT_SECONDS,
-        MessageSystemAttributeNames=["SentTimestamp"],
-    )
-    return list(reply.get("Messages", ()))
+    """Read on while the queue has a backlog, since the messages then share one wait for DescribeInstances."""
+    messages: list[Json] = []
+    while len(messages) < _MAX_MESSAGES_PER_DESCRIBE:
+        reply = await client.call(
+            "sqs:ReceiveMessage",
+            QueueUrl=queue_url,
+            MaxNumberOfMessages=_MAX_MESSAGES_PER_RECEIVE,
+            WaitTimeSeconds=0 if messages else _MAX_WAIT_SECONDS,
+            VisibilityTimeout=_VISIBILITY_TIMEOUT_SECONDS,
+            MessageSystemAttributeNames=["SentTimestamp"],
+        )
+        received = reply.get("Messages", ())
+        messages += received
+        if len(received) < _MAX_MESSAGES_PER_RECEIVE:
+            break
+    return messages
 
 
 def _parse_message(message: Json) -> EventBridgeEvent | None:

@@ -18,6 +18,9 @@ _MAX_REUSE_SECONDS = 5
 _MAX_RETENTION_SECONDS = 60
 # The errors with which one instance fails a whole TerminateInstances call, as termination protection does.
 _SINGLE_INSTANCE_ERRORS = ("OperationNotPermitted", "InvalidInstanceID", "UnauthorizedOperation")
+# The claims of a batch wait for all of its calls. Those that are left over ask again.
+_MAX_CALLS_PER_BATCH = 12
+_MAX_REFUSAL_AGE_SECONDS = 3600
 
 
 class _Description(NamedTuple):
@@ -40,7 +43,10 @@ class RegionalInstances:
         self._describe_limiter = CallRateLimiter(clock)
         self._by_id = RequestBatcher(self._describe_by_id, self._describe_limiter)
         self._by_token = RequestBatcher(self._describe_by_token, self._describe_limiter)
-        self._terminations = RequestBatcher(self._terminate_all, CallRateLimiter(clock))
+        self._terminate_limiter = CallRateLimiter(clock)
+        self._terminations = RequestBatcher(self._terminate_all, self._terminate_limiter)
+        # By ID, when EC2 last refused to terminate that instance alone.
+        self._refused_at: dict[str, float] = {}
         # By ID, the instances that are shutting down or terminated.
         self._ending: dict[str, _Description] = {}
 
@@ -105,16 +111,36 @@ class RegionalInstances:
         return by_token
 
     async def _terminate_all(self, instance_ids: list[str]) -> dict[str, ProviderError]:
-        """Return the error of each instance that EC2 refuses. A refused batch is halved until those stand alone."""
-        try:
-            await self._client.call("ec2:TerminateInstances", InstanceIds=instance_ids)
-        except ProviderError as error:
-            if len(instance_ids) == 1 or not error.reason.startswith(_SINGLE_INSTANCE_ERRORS):
-                return dict.fromkeys(instance_ids, error)
-            middle = len(instance_ids) // 2
-            first_errors = await self._terminate_all(instance_ids[:middle])
-            return first_errors | await self._terminate_all(instance_ids[middle:])
-        return {}
+        """Return the error of each instance that was not terminated. A refused batch is halved, one call a second."""
+        cutoff = self._clock.monotonic() - _MAX_REFUSAL_AGE_SECONDS
+        self._refused_at = {instance_id: at for instance_id, at in self._refused_at.items() if at > cutoff}
+        # Instances that were refused before come last, so that they cannot use up the calls of the others.
+        parts = [sorted(instance_ids, key=lambda instance_id: self._refused_at.get(instance_id, cutoff))]
+        errors: dict[str, ProviderError] = {}
+        for calls in range(_MAX_CALLS_PER_BATCH):
+            if not parts:
+                break
+            if calls:
+                await self._terminate_limiter.wait()
+            part = parts.pop()
+            try:
+                await self._client.call("ec2:TerminateInstances", InstanceIds=part)
+            except ProviderError as error:
+                errors |= dict.fromkeys(part, error)
+                parts += self._split_refused(part, error)
+            else:
+                errors = {instance_id: error for instance_id, error in errors.items() if instance_id not in part}
+        return errors
+
+    def _split_refused(self, instance_ids: list[str], error: ProviderError) -> list[list[str]]:
+        """Return the parts to try next, the first one last."""
+        if not error.reason.startswith(_SINGLE_INSTANCE_ERRORS):
+            return []
+        if len(instance_ids) == 1:
+            self._refused_at[instance_ids[0]] = self._clock.monotonic()
+            return []
+        middle = len(instance_ids) // 2
+        return [instance_ids[middle:], instance_ids[:middle]]
 
 
 def _select_owned(described: Iterable[Json], spec: Ec2Class, key: str, value: str) -> list[Json]:

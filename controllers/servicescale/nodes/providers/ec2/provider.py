@@ -17,7 +17,7 @@ from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodeclass.ec2 import Ec2Class
 from servicescale.catalog.published import decode_catalog
-from servicescale.catalog.reservations import has_lost_reservation
+from servicescale.catalog.reservations import has_lost_reservation, list_reservation_ids
 from servicescale.nodes.providers.ec2 import events, ownership
 from servicescale.nodes.providers.ec2.client import AwsSession
 from servicescale.nodes.providers.ec2.discovery import (
@@ -97,7 +97,8 @@ class Ec2Provider(Provider):
         if spec.interruption_queue:
             conditions.append(await self._check_queue(region, node_class))
         image_ids = tuple(dict.fromkeys(image.id for image in resources.images))
-        reservations = await find_reservations(region.client, spec, instance_types, self._clock.now())
+        known_ids = list_reservation_ids(node_class)
+        reservations = await find_reservations(region.client, spec, instance_types, known_ids, self._clock.now())
         return Resolved(instance_types, image_ids, resources.dump(), conditions, reservations)
 
     async def _check_permissions(

@@ -1,6 +1,7 @@
 """The On-Demand Capacity Reservations that a class's selectors match."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from nodepack import InstanceType
@@ -11,9 +12,16 @@ from servicescale.nodes.providers.ec2.client import RegionalClient, build_filter
 
 
 async def find_reservations(
-    client: RegionalClient, spec: Ec2Class, instance_types: Sequence[InstanceType], now: datetime
+    client: RegionalClient,
+    spec: Ec2Class,
+    instance_types: Sequence[InstanceType],
+    known_ids: Collection[str],
+    now: datetime,
 ) -> tuple[CapacityReservationStatus, ...]:
-    """Return the matches whose type the class can launch in their zone. A node drifts if its reservation is missing."""
+    """Return the matches whose type the class can launch in their zone.
+
+    A node drifts if its reservation is missing. So one of `known_ids` stays, with no room, if it is not offered.
+    """
     matches: dict[str, Json] = {}
     for term in spec.capacity_reservation_selector_terms or ():
         # No filter takes an ID, and as a parameter an ID that has expired would fail the whole call.
@@ -23,11 +31,14 @@ async def find_reservations(
             if term.id in (None, raw["CapacityReservationId"]) and _is_usable(raw, now):
                 matches[raw["CapacityReservationId"]] = raw
     zones_by_type = {offered.name: {offering.zone for offering in offered.offerings} for offered in instance_types}
-    return tuple(
-        _parse_reservation(raw, now)
-        for _, raw in sorted(matches.items())
-        if raw["AvailabilityZone"] in zones_by_type.get(raw["InstanceType"], ())
-    )
+    reservations = []
+    for reservation_id, raw in sorted(matches.items()):
+        reservation = _parse_reservation(raw, now)
+        if reservation.availability_zone in zones_by_type.get(reservation.instance_type, ()):
+            reservations.append(reservation)
+        elif reservation_id in known_ids:
+            reservations.append(replace(reservation, available_instance_count=0))
+    return tuple(reservations)
 
 
 def _build_filters(term: CapacityReservationTerm) -> list[Json]:
