@@ -1,7 +1,8 @@
 """Which nodes can be removed, or replaced by cheaper nodes: N to 0, N to 1 and N to M.
 
-A prefilter ranks all candidates by rough estimates. Only the best few sets of nodes get a trial: an exact `relocate`.
-A move that passes is rehearsed as kube-scheduler would carry it out, since the scheduler packs less tightly.
+A prefilter forecasts by rough estimates which nodes are worth draining, and which are better filled. Only the best
+few sets of nodes get a trial: an exact `relocate`. A move that passes is rehearsed as kube-scheduler would carry it
+out, since the scheduler packs less tightly.
 """
 
 from collections import Counter
@@ -12,7 +13,7 @@ from nodepack._scheduling.prefilter import ConsolidationPrefilter
 from nodepack.cluster import Cluster
 from nodepack.plan import Choice, NewNode
 from nodepack.pods import Workload
-from nodepack.relocation import Relocation, rehearse_drain, relocate
+from nodepack.relocation import Relocation, plan_extra_nodes, rehearse_drain, relocate
 from nodepack.requirements import CAPACITY_TYPE, INSTANCE_TYPE, RESERVATION_ID, ZONE
 
 # A move waits for its slowest replacement and its slowest drain, and is undone as a whole.
@@ -27,10 +28,8 @@ _MAX_THOROUGH_GAIN = 0.05
 _MIN_SPOT_TYPES = 15
 # Per hour. Anything less is rounding error.
 _MIN_COST = 1e-9
-# How often replacements are packed again with room for the pods that a rehearsal left pending.
-_MAX_PADDINGS = 2
-# The name of the pods that stand for that room. No workload can have this name.
-_PADDING = "(padding)"
+# How often a move gets further replacements for the pods that a rehearsal left pending.
+_MAX_ENLARGEMENTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +81,7 @@ def consolidate(
     unexamined = [candidate for candidate in within_budget if candidate.name not in refused]
     if not unexamined:
         return Decision(None, {})
-    search = _MoveSearch(cluster, within_budget, allowed, trials)
+    search = _MoveSearch(cluster, within_budget, allowed, refused, trials)
     move = search.find_removal(unexamined) or search.find_replacement(unexamined)
     return Decision(move, search.refusals)
 
@@ -97,7 +96,12 @@ def top_up(cluster: Cluster, pods: Sequence[Workload], most: float) -> tuple[New
 
 class _MoveSearch:
     def __init__(
-        self, cluster: Cluster, candidates: Sequence[Candidate], allowed: Mapping[str, int], trials: int
+        self,
+        cluster: Cluster,
+        candidates: Sequence[Candidate],
+        allowed: Mapping[str, int],
+        refused: Collection[str],
+        trials: int,
     ) -> None:
         self._cluster = cluster
         self._allowed = allowed
@@ -105,6 +109,8 @@ class _MoveSearch:
         self._candidates = {candidate.name: candidate for candidate in candidates}
         self._labels = {node.name: node.labels for node in cluster.nodes}
         self._prefilter = ConsolidationPrefilter(cluster, candidates)
+        unexamined = [candidate for candidate in candidates if candidate.name not in refused]
+        self._forecast = self._prefilter.forecast_drains(_rank_for_removal(self._select_worthwhile(unexamined)))
         self._tried: set[frozenset[str]] = set()
         self.refusals: dict[str, str] = {}
 
@@ -114,14 +120,15 @@ class _MoveSearch:
 
     def find_removal(self, unexamined: Sequence[Candidate]) -> Move | None:
         """Find nodes whose pods all fit on the other nodes, by price per disruption cost."""
-        removable = self._prefilter.find_removable(self._rank_for_removal(unexamined), self._allowed)
+        ranked = self._put_forecast_first(_rank_for_removal(self._select_worthwhile(unexamined)))
+        removable = self._prefilter.find_removable(ranked, self._allowed)
         nodes = [self._candidates[name] for name in removable[:_MAX_REMOVED_NODES]]
         trials_for_replacement = self._trials_left // 2
         while nodes and self._trials_left > trials_for_replacement:
             stranded = self._run_trial(nodes, launch=False).stranded
             if not stranded:
                 names = tuple(node.name for node in nodes)
-                for next_nodes in dict.fromkeys((self._find_next_removals(nodes), frozenset[str]())):
+                for next_nodes in dict.fromkeys((self._find_next_nodes(nodes), frozenset[str]())):
                     if not self._rehearse(nodes, (), next_nodes):
                         return Move(names, (), sum(node.price for node in nodes), next_nodes)
                 nodes = nodes[: len(nodes) // 2]
@@ -131,18 +138,19 @@ class _MoveSearch:
             nodes = movable or nodes[: len(nodes) // 2]
         return None
 
-    def _rank_for_removal(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def _select_worthwhile(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         # A reservation is paid for whether or not it is used, so emptying one of its nodes saves nothing.
         unreserved = [node for node in candidates if RESERVATION_ID not in self._labels[node.name]]
-        worthwhile = [node for node in unreserved if node.price >= node.least_saving]
-        return sorted(worthwhile, key=lambda node: (-node.price / node.harm, node.harm, node.name))
+        return [node for node in unreserved if node.price >= node.least_saving]
 
-    def _find_next_removals(self, nodes: Sequence[Candidate]) -> frozenset[str]:
-        """Return the nodes that could be removed together with these, if no budget applied."""
+    def _put_forecast_first(self, ranked: Sequence[Candidate]) -> list[Candidate]:
+        positions = {name: position for position, name in enumerate(self._forecast.drained)}
+        return sorted(ranked, key=lambda node: positions.get(node.name, len(positions)))
+
+    def _find_next_nodes(self, nodes: Sequence[Candidate]) -> frozenset[str]:
         names = {node.name for node in nodes}
-        others = [node for node in self._candidates.values() if node.name not in names]
-        ranked = [*nodes, *self._rank_for_removal(others)[:_MAX_NEXT_NODES]]
-        return frozenset(self._prefilter.find_removable(ranked, dict.fromkeys(self._allowed, len(ranked)))) - names
+        others = [name for name in self._forecast.drained if name not in names]
+        return frozenset(others[:_MAX_NEXT_NODES])
 
     def _rehearse(
         self, nodes: Sequence[Candidate], new_nodes: Sequence[NewNode], avoided: Collection[str]
@@ -150,11 +158,14 @@ class _MoveSearch:
         return rehearse_drain(self._cluster, {node.name: node.pods for node in nodes}, new_nodes, avoided)
 
     def find_replacement(self, unexamined: Sequence[Candidate]) -> Move | None:
-        """Find nodes that cheaper nodes can replace, starting from the most waste per disruption cost."""
+        """Find nodes that cheaper nodes can replace, starting from the best saving per disruption cost."""
         candidates = list(self._candidates.values())
         waste = self._prefilter.estimate_waste(candidates)
         ranked = sorted(candidates, key=lambda node: (-waste[node.name] / node.harm, node.name))
-        wasteful = [node for node in ranked if waste[node.name] > node.least_saving]
+        ranked = self._put_forecast_first(ranked)
+        promising = {node.name for node in candidates if waste[node.name] > node.least_saving}
+        promising = promising.difference(self._forecast.kept).union(self._forecast.drained)
+        partners = [node for node in ranked if node.name in promising]
         unexamined_names = {node.name for node in unexamined}
         for seed in ranked:
             if seed.name not in unexamined_names:
@@ -163,8 +174,8 @@ class _MoveSearch:
             if self._trials_left <= 0 and self.refusals:
                 break
             refusal = ""
-            for nodes in self._propose_node_sets(seed, wasteful, ranked):
-                outcome = self._try_replacement(nodes, wasteful)
+            for nodes in self._propose_node_sets(seed, partners, ranked):
+                outcome = self._try_replacement(nodes)
                 if isinstance(outcome, Move):
                     return outcome
                 refusal = outcome
@@ -172,12 +183,12 @@ class _MoveSearch:
         return None
 
     def _propose_node_sets(
-        self, seed: Candidate, wasteful: Sequence[Candidate], ranked: Sequence[Candidate]
+        self, seed: Candidate, promising: Sequence[Candidate], ranked: Sequence[Candidate]
     ) -> Iterator[list[Candidate]]:
-        """Yield the seed with the most wasteful nodes, then with one node of its pool and zone, and last alone."""
+        """Yield the seed with the most promising nodes, then with one node of its pool and zone, and last alone."""
         zone = self._labels[seed.name].get(ZONE)
         neighbours = [node for node in ranked if node.pool == seed.pool and self._labels[node.name].get(ZONE) == zone]
-        for partners, max_nodes in ((wasteful, _MAX_REPLACED_NODES), (neighbours, 2)):
+        for partners, max_nodes in ((promising, _MAX_REPLACED_NODES), (neighbours, 2)):
             others = [node for node in partners if node is not seed]
             nodes = _take_within_budgets([seed, *others], self._allowed, max_nodes)
             names = frozenset(node.name for node in nodes)
@@ -186,7 +197,7 @@ class _MoveSearch:
                 yield nodes
         yield [seed]
 
-    def _try_replacement(self, nodes: Sequence[Candidate], wasteful: Sequence[Candidate]) -> Move | str:
+    def _try_replacement(self, nodes: Sequence[Candidate]) -> Move | str:
         """Return a move for the seed, which comes first, and any of the other nodes. Failing that, return why not."""
         seed = nodes[0]
         relocation = self._run_trial(nodes, launch=True)
@@ -195,7 +206,7 @@ class _MoveSearch:
             if not movable:
                 return relocation.stranded[seed.name]
             # A stranded seed gets its reason when it is tried alone.
-            return self._try_replacement(movable, wasteful) if movable[0] is seed else ""
+            return self._try_replacement(movable) if movable[0] is seed else ""
 
         price = sum(node.price for node in nodes)
         min_saving = max(sum(node.least_saving for node in nodes), _MIN_COST)
@@ -208,11 +219,11 @@ class _MoveSearch:
             return _explain_small_saving(price, relocation, min_saving)
 
         names = tuple(node.name for node in nodes)
-        next_nodes = frozenset(node.name for node in wasteful[:_MAX_NEXT_NODES]).difference(names)
-        padded = self._pad_for_scheduler(nodes, relocation, next_nodes)
-        if isinstance(padded, str):
-            return padded
-        relocation = padded
+        next_nodes = self._find_next_nodes(nodes)
+        enlarged = self._enlarge_for_scheduler(nodes, relocation, next_nodes, price - min_saving)
+        if isinstance(enlarged, str):
+            return enlarged
+        relocation = enlarged
         saving = price - relocation.cost_per_hour
         if saving < min_saving:
             return _explain_small_saving(price, relocation, min_saving)
@@ -220,7 +231,7 @@ class _MoveSearch:
         # A node that would be launched again is better kept, with its pods.
         if twin := self._find_twin(nodes, relocation.new_nodes):
             others = [node for node in nodes if node is not twin]
-            return self._try_replacement(others, wasteful) if others else "its replacement would be identical to it"
+            return self._try_replacement(others) if others else "its replacement would be identical to it"
 
         new_nodes = _drop_expensive_choices(relocation.new_nodes, saving - min_saving)
         if len(nodes) == 1:
@@ -245,30 +256,27 @@ class _MoveSearch:
     def _drop_same_choices(self, new: NewNode, node: Candidate) -> NewNode:
         return replace(new, choices=tuple(choice for choice in new.choices if not self._is_same(node, choice)))
 
-    def _pad_for_scheduler(
-        self, nodes: Sequence[Candidate], relocation: Relocation, avoided: Collection[str]
+    def _enlarge_for_scheduler(
+        self, nodes: Sequence[Candidate], relocation: Relocation, avoided: Collection[str], max_cost: float
     ) -> Relocation | str:
-        """Enlarge the replacements until a rehearsal leaves no pod pending. Failing that, return why not."""
+        """Add replacements until a rehearsal leaves no pod pending, or they cost too much. Failing that, say why."""
         moving = {node.name: node.pods for node in nodes}
-        padding: list[Workload] = []
-        pending = self._rehearse(nodes, relocation.new_nodes, avoided)
-        for _ in range(_MAX_PADDINGS):
+        enlargements = 0
+        while relocation.cost_per_hour <= max_cost:
+            pending, extra_nodes = plan_extra_nodes(self._cluster, moving, relocation.new_nodes, avoided)
             if not pending:
                 break
-            padding += [Workload(_PADDING, workload.pod, workload.count, _PADDING) for workload in pending]
+            if not extra_nodes or enlargements == _MAX_ENLARGEMENTS:
+                name = pending[0].name.partition("#")[0]
+                return f"its pods fit only if tightly packed, and the scheduler would leave a pod of {name} pending"
+            enlargements += 1
             self._trials_left -= 1
-            relocation = relocate(self._cluster, {**moving, _PADDING: padding}, launch=True)
-            pending = self._rehearse(nodes, relocation.new_nodes, avoided)
-        if pending:
-            name = pending[0].name.partition("#")[0]
-            return f"its pods fit only if tightly packed, and the scheduler would leave a pod of {name} pending"
-        return replace(relocation, new_nodes=tuple(map(_drop_padding, relocation.new_nodes)))
+            relocation = replace(relocation, new_nodes=(*relocation.new_nodes, *extra_nodes))
+        return relocation
 
 
-def _drop_padding(node: NewNode) -> NewNode:
-    pods = {name: count for name, count in node.pods.items() if name != _PADDING}
-    pods_by_key = {key: count for key, count in node.pods_by_key.items() if key != _PADDING}
-    return replace(node, pods=pods, pods_by_key=pods_by_key)
+def _rank_for_removal(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda node: (-node.price / node.harm, node.harm, node.name))
 
 
 def _take_within_budgets(ranked: Iterable[Candidate], allowed: Mapping[str, int], max_nodes: int) -> list[Candidate]:

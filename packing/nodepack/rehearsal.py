@@ -51,6 +51,15 @@ def remove_pods(cluster: Cluster, slots: Iterable[PodSlot]) -> Cluster:
     return replace(cluster, nodes=nodes)
 
 
+def has_required_rules(pod: Pod) -> bool:
+    """Whether other pods can rule out a node that has room for this pod."""
+    return (
+        bool(pod.host_ports)
+        or any(spread.required for spread in pod.spreads)
+        or any(not term.weight for term in pod.affinity + pod.anti_affinity)
+    )
+
+
 class _SpreadScheduler(GroupScheduler):
     """Spreads pods over the nodes that may take them: at random if it has a generator, and else the emptiest first."""
 
@@ -134,12 +143,7 @@ class SchedulerSimulation:
     def _rank_by_difficulty(self, group: EquivalenceGroup) -> tuple[int, bool, float]:
         pod = group.pod
         matching_nodes = int(self._state.label_index.match_pod(pod).sum())
-        has_required_rules = (
-            bool(pod.host_ports)
-            or any(spread.required for spread in pod.spreads)
-            or any(not term.weight for term in pod.affinity + pod.anti_affinity)
-        )
-        return -matching_nodes, has_required_rules, float(group.size @ self._resource_scale)
+        return -matching_nodes, has_required_rules(pod), float(group.size @ self._resource_scale)
 
     def schedule(self) -> int:
         """Place every pending pod that has a place, and return how many were placed."""

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nodepack.cluster import Cluster, Node
-from nodepack.plan import NewNode
+from nodepack.cluster import Cluster, Node, Pool
+from nodepack.plan import NewNode, count_by_reservation
 from nodepack.pods import Pod, Taint, Workload
 from nodepack.quantity import CPU, MEMORY, PODS
-from nodepack.rehearsal import SchedulerSimulation
-from nodepack.requirements import HOSTNAME
+from nodepack.rehearsal import SchedulerSimulation, has_required_rules
+from nodepack.requirements import HOSTNAME, ZONE
 from nodepack.solver import pack
 
 _DISRUPTED_TAINT = Taint("servicescale.io/disrupted")
@@ -87,8 +87,41 @@ def rehearse_drain(
 ) -> list[Workload]:
     """Return the pods that kube-scheduler, which does not know the plan, would leave pending.
 
-    Pods are evicted largest first, and each takes the emptiest node. The `avoided` nodes are its last resort.
+    Pods come by `rank_for_eviction`, and each takes the emptiest node. The `avoided` nodes are its last resort.
     """
+    return _simulate_drain(cluster, moving, new_nodes, avoided).list_pending()
+
+
+def plan_extra_nodes(
+    cluster: Cluster, moving: Mapping[str, Sequence[Workload]], new_nodes: Sequence[NewNode], avoided: Collection[str]
+) -> tuple[list[Workload], list[NewNode]]:
+    """Return the pods that `rehearse_drain` leaves pending, and the nodes that would then be launched for them.
+
+    Those nodes list no pods, since the plan has a place for each pod already.
+    """
+    simulation = _simulate_drain(cluster, moving, new_nodes, avoided)
+    pending = simulation.list_pending()
+    if not pending:
+        return [], []
+    drained = simulation.build_cluster().without_reserved(count_by_reservation(new_nodes))
+    pools = [_add_usage(pool, new_nodes) for pool in drained.pools]
+    plan = pack(pending, replace(drained, pools=pools), thorough=False)
+    return pending, [replace(node, pods={}, pods_by_key={}) for node in plan.new_nodes]
+
+
+def _add_usage(pool: Pool, new_nodes: Sequence[NewNode]) -> Pool:
+    """Count the pool's own new nodes toward its limits."""
+    types = {instance_type.name: instance_type for instance_type in pool.instance_types}
+    launched = [types[node.instance_type] for node in new_nodes if node.pool == pool.name]
+    usage = dict(pool.usage)
+    for resource in pool.limits:
+        usage[resource] = usage.get(resource, 0) + sum(instance_type.usage(resource) for instance_type in launched)
+    return replace(pool, usage=usage)
+
+
+def _simulate_drain(
+    cluster: Cluster, moving: Mapping[str, Sequence[Workload]], new_nodes: Sequence[NewNode], avoided: Collection[str]
+) -> SchedulerSimulation:
     taints = {pool.name: pool.taints for pool in cluster.pools}
     nodes = list(empty_nodes(cluster, moving).nodes)
     for index, new in enumerate(new_nodes):
@@ -96,12 +129,16 @@ def rehearse_drain(
         nodes.append(Node(name, new.allocatable, {**new.labels, HOSTNAME: name}, taints[new.pool]))
     pods = [workload for workloads in moving.values() for workload in workloads]
     simulation = SchedulerSimulation(pods, replace(cluster, nodes=nodes), seed=0)
-    simulation.schedule_in_order(_rank_for_eviction, avoided)
-    return simulation.list_pending()
+    simulation.schedule_in_order(rank_for_eviction, avoided)
+    return simulation
 
 
-def _rank_for_eviction(pod: Pod) -> tuple[int, int]:
-    return -pod.requests.get(CPU, 0), -pod.requests.get(MEMORY, 0)
+def rank_for_eviction(pod: Pod) -> tuple[bool, int, int]:
+    """Lowest first: the pods that can use only some of the room, and then the largest, before others have taken it."""
+    selected_keys = {requirement.key for term in (pod.node_selector, *pod.node_affinity) for requirement in term}
+    is_zonal = ZONE in selected_keys or any(volume.topology for volume in pod.volumes)
+    is_constrained = is_zonal or has_required_rules(pod)
+    return not is_constrained, -pod.requests.get(CPU, 0), -pod.requests.get(MEMORY, 0)
 
 
 def reserve(cluster: Cluster, moving: Mapping[str, Sequence[Workload]]) -> tuple[Cluster, Relocation]:

@@ -126,3 +126,11 @@ def test_no_move_rests_on_a_packing_that_the_scheduler_would_not_find():
     assert move.new_nodes and move.saving == pytest.approx(0.32 - sum(new.price for new in move.new_nodes))
     assert not rehearse_drain(Cluster([old, *others], [pool()]), {"old": old.pods}, move.new_nodes, ())
     assert {name for new in move.new_nodes for name in new.pods} <= {"three", "two"}
+
+
+def test_the_node_that_saves_most_for_each_pod_goes_before_the_one_with_most_room_to_fill():
+    # Neither node's pods all fit on the other. Replacing either saves as much, and "full" has fewer pods.
+    nodes = [holding("roomy", 16, app("web", 10)), holding("full", 16, app("big", 8, cpus=2))]
+    move = decide(nodes, allowed=1, harm={"roomy": 11, "full": 9}).move
+    assert (move.nodes, move.next_nodes) == (("full",), set())
+    assert move.saving == pytest.approx(6 * 0.04)

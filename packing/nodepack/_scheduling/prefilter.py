@@ -1,7 +1,10 @@
 """Quick estimates over every candidate of a consolidation, which say where the few exact trials are best spent."""
 
+import heapq
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +16,8 @@ from nodepack.pods import Workload
 
 # Stands in for no room at all in a division, which makes the resource prohibitively expensive.
 _MIN_ROOM = 1e-6
+# Bounds the time of `forecast_drains` in a large cluster. One move takes far fewer nodes.
+_MAX_DRAIN_ESTIMATES = 200
 
 
 class PrefilterCandidate(Protocol):
@@ -26,6 +31,27 @@ class PrefilterCandidate(Protocol):
     def price(self) -> float: ...
     @property
     def pods(self) -> Sequence[Workload]: ...
+    @property
+    def harm(self) -> float: ...
+    @property
+    def least_saving(self) -> float: ...
+
+
+class _Placement(NamedTuple):
+    free: Floats
+    """The room that is left: (nodes, resources)."""
+    received: list[tuple[int, Workload]]
+    """Pods, with the index of the node that gets them."""
+    left_over: list[Workload]
+
+
+class DrainForecast(NamedTuple):
+    """Node names. A node in neither list has no estimate."""
+
+    drained: list[str]
+    """The nodes that are worth draining, by saving per disruption cost."""
+    kept: list[str]
+    """The nodes that are not, once those have been drained."""
 
 
 class ConsolidationPrefilter:
@@ -52,11 +78,7 @@ class ConsolidationPrefilter:
 
     def find_removable(self, candidates: Sequence[PrefilterCandidate], allowed: Mapping[str, int]) -> list[str]:
         """Go through the candidates in order, and name each whose pods fit in the room that earlier ones have left."""
-        # Pods go to the nodes that are least likely to be removed next.
-        removal_rank = np.full(len(self._free), len(candidates))
-        removal_rank[[self._node_by_name[candidate.name] for candidate in candidates]] = np.arange(len(candidates))
-        node_order = np.argsort(-removal_rank, kind="stable")
-
+        node_order = self._order_receivers(candidates)
         free = self._free
         budgets = dict(allowed)
         receivers: set[int] = set()
@@ -65,22 +87,61 @@ class ConsolidationPrefilter:
             node = self._node_by_name[candidate.name]
             if budgets.get(candidate.pool, 0) <= 0 or node in receivers:
                 continue
-            free_after = free.copy()
-            free_after[node] = 0
-            used = self._place_first_fit_decreasing(free_after, node_order, candidate.pods)
-            if used is not None:
-                free = free_after
-                receivers |= used
+            placement = self._place_first_fit_decreasing(free, node_order, node, candidate.pods, all_or_none=True)
+            if not placement.left_over:
+                free = placement.free
+                receivers.update(receiver for receiver, _ in placement.received)
                 budgets[candidate.pool] -= 1
                 removable.append(candidate.name)
         return removable
 
+    def forecast_drains(self, candidates: Sequence[PrefilterCandidate]) -> DrainForecast:
+        """Drain the node with the best saving per disruption cost, again and again, with no budget.
+
+        A node saves its price, less the cost of the pods that do not fit in the room that earlier drains have left.
+        `candidates` are sorted by price per disruption cost.
+        """
+        node_order = self._order_receivers(candidates)
+        free = self._free
+        received: defaultdict[int, list[Workload]] = defaultdict(list)
+        forecast = DrainForecast([], [])
+        # Room only shrinks, so each entry is an upper bound, and only the best needs a new estimate.
+        queue = [(-candidate.price / candidate.harm, rank) for rank, candidate in enumerate(candidates)]
+        for _ in range(_MAX_DRAIN_ESTIMATES):
+            if not queue:
+                break
+            _, rank = heapq.heappop(queue)
+            candidate = candidates[rank]
+            node = self._node_by_name[candidate.name]
+            pods = [*candidate.pods, *received[node]]
+            placement = self._place_first_fit_decreasing(free, node_order, node, pods, all_or_none=False)
+            saving = self._estimate_saving(candidate, placement.left_over)
+            entry = (-saving / candidate.harm, rank)
+            if saving <= candidate.least_saving:
+                forecast.kept.append(candidate.name)
+            elif queue and queue[0] < entry:
+                heapq.heappush(queue, entry)
+            else:
+                forecast.drained.append(candidate.name)
+                free = placement.free
+                for receiver, workload in placement.received:
+                    received[receiver].append(workload)
+        return forecast
+
+    def _order_receivers(self, candidates: Sequence[PrefilterCandidate]) -> Ints:
+        """Pods go to the nodes that are least likely to be removed next."""
+        removal_rank = np.full(len(self._free), len(candidates))
+        removal_rank[[self._node_by_name[candidate.name] for candidate in candidates]] = np.arange(len(candidates))
+        return np.argsort(-removal_rank, kind="stable")
+
     def _place_first_fit_decreasing(
-        self, free: Floats, node_order: Ints, workloads: Sequence[Workload]
-    ) -> set[int] | None:
-        """Take the pods' room out of `free`. Return the nodes that got any, or None if a pod does not fit."""
-        used: set[int] = set()
-        for workload in sorted(workloads, key=lambda workload: -self._scalar_sizes[id(workload.pod)]):
+        self, free: Floats, node_order: Ints, source: int, pods: Sequence[Workload], *, all_or_none: bool
+    ) -> _Placement:
+        """Place pods on any node but `source`. With `all_or_none`, stop at the first that is left over."""
+        free = free.copy()
+        free[source] = 0
+        placement = _Placement(free, [], [])
+        for workload in sorted(pods, key=lambda workload: -self._scalar_sizes[id(workload.pod)]):
             size = self._sizes[id(workload.pod)]
             fits = self._label_index.match_pod(workload.pod).copy()
             for axis in np.flatnonzero(size).tolist():
@@ -92,35 +153,38 @@ class ConsolidationPrefilter:
                 room = int((free[node][is_requested] // size[is_requested]).min())
                 placed = min(remaining, room)
                 free[node] -= placed * size
-                used.add(node)
+                placement.received.append((node, Workload(workload.name, workload.pod, placed)))
                 remaining -= placed
                 if not remaining:
                     break
             if remaining:
-                return None
-        return used
+                placement.left_over.append(Workload(workload.name, workload.pod, remaining))
+                if all_or_none:
+                    break
+        return placement
 
     def estimate_waste(self, candidates: Sequence[PrefilterCandidate]) -> dict[str, float]:
         """Return each node's price, less what its pods would cost on a fraction of the type that suits them best."""
-        unit_prices_by_pool = self._compute_unit_prices()
-        waste = {}
-        for candidate in candidates:
-            ideal_price = candidate.price
-            unit_prices = unit_prices_by_pool.get(candidate.pool)
-            if unit_prices is not None:
-                # The dominant resource decides what fraction of a type the load takes.
-                price_by_type = (unit_prices * self._sum_sizes(candidate.pods)).max(axis=1)
-                ideal_price = float(price_by_type.min(initial=candidate.price))
-            waste[candidate.name] = candidate.price - ideal_price
-        return waste
+        return {candidate.name: self._estimate_saving(candidate, candidate.pods) for candidate in candidates}
+
+    def _estimate_saving(self, candidate: PrefilterCandidate, needing_launch: Sequence[Workload]) -> float:
+        if not needing_launch:
+            return candidate.price
+        unit_prices = self._unit_prices.get(candidate.pool)
+        if unit_prices is None:
+            return 0
+        # The dominant resource decides what fraction of a type the load takes.
+        price_by_type = (unit_prices * self._sum_sizes(needing_launch)).max(axis=1)
+        return candidate.price - float(price_by_type.min(initial=candidate.price))
 
     def _sum_sizes(self, workloads: Sequence[Workload]) -> Floats:
         counts = np.array([workload.count for workload in workloads])
         sizes = np.array([self._sizes[id(workload.pod)] for workload in workloads])
         return np.asarray(counts @ sizes.reshape(-1, len(self._axes.names)))
 
-    def _compute_unit_prices(self) -> dict[str, Floats]:
-        """Return, by pool name, each type's lowest price divided by its room: (types, resources)."""
+    @cached_property
+    def _unit_prices(self) -> dict[str, Floats]:
+        """By pool name, each type's lowest price divided by its room: (types, resources)."""
         options = LaunchOptions(self._cluster, [], self._axes)
         launchable = options.in_stock & (options.room >= 0).all(axis=1)
         unit_prices = {}

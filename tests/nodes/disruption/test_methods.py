@@ -302,3 +302,12 @@ def test_new_well_used_nodes_are_left_alone_while_their_pool_grows(cpu, age, new
     scene.pod("web", "big", cpu)
     scene.node("newest", "c2", annotations={DO_NOT_DISRUPT: "true"}, **newest)
     assert scene.verdicts()["big"] == verdict
+
+
+def test_a_dear_node_does_not_make_the_pods_of_a_cheap_one_too_dear_to_move():
+    scene = FakeCluster([machine("gpu", 8, 32, 30.0), machine("cheap", 4, 16, 0.1)])
+    scene.node("gpu", "gpu", annotations={DO_NOT_DISRUPT: "true"})
+    scene.node("old", "cheap")
+    for _ in range(10):
+        scene.pod("web", "old", "100m")
+    assert str(scene.decide().command).startswith("removing 1 node")

@@ -209,6 +209,18 @@ def test_a_blocked_drain_releases_its_node_after_the_drain_timeout(cluster):
     assert len(cluster.list_evictions()) == 1
 
 
+def test_constrained_pods_are_evicted_first_and_then_the_largest(cluster):
+    cluster.set_pool("medium")
+    [old] = cluster.deploy("large", 1, "2")
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "lonely"}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    cluster.deploy("small", 1, "500m")
+    cluster.deploy("lonely", 1, "100m", spec={"affinity": affinity})
+    cluster.set_class(image="new")
+    cluster.wait_gone(old)
+    assert [name.partition("-")[0] for name in cluster.list_evictions()] == ["lonely", "large", "small"]
+
+
 def test_each_eviction_restarts_the_drain_timeout(cluster):
     cluster.set_pool(drainTimeout="4s")
     cluster.add_pdb("web", maxUnavailable=1)

@@ -32,10 +32,11 @@ from servicescale.workloads.refs import WorkloadRef
 _MAX_DELETION_COST_LENGTH = 12
 # The default of Cluster Autoscaler's --scale-down-unready-time.
 _MIN_UNREADY_TIME = timedelta(minutes=20)
-# Each pod of a node beyond the first few raises the minimum saving by this share of the pool's price per pod, at the
-# default `minSavingPercent` or above. hack/bench_disruption.py measures what that gives up and what it spares.
-_SAVING_PER_POD = 0.15
-_FREE_PODS = 5
+# Each evicted pod must save this share of the pool's price per pod, at the default `minSavingPercent` or above.
+# hack/bench_disruption.py measures what that gives up and what it spares.
+_SAVING_PER_POD = 0.2
+# That never asks for more of a node's price than this, or a few dear nodes would keep their pool's cheap nodes.
+_MAX_SAVING_FOR_PODS = 0.5
 _DEFAULT_SAVING_PERCENT = Disruption().min_saving_percent
 
 
@@ -192,10 +193,9 @@ class _CandidateBuilder:
         settings = pool.spec.disruption
         pool_rate = self._compute_price_per_disruption_cost(pool.metadata.name)
         # The disruption cost counts 1 for the node itself.
-        charged_pods = max(0, disruption_cost - 1 - _FREE_PODS)
-        default_saving = price * _DEFAULT_SAVING_PERCENT / 100 + _SAVING_PER_POD * pool_rate * charged_pods
+        saving_for_pods = min(_SAVING_PER_POD * pool_rate * (disruption_cost - 1), _MAX_SAVING_FOR_PODS * price)
         share_of_default = min(1, settings.min_saving_percent / _DEFAULT_SAVING_PERCENT)
-        min_saving = max(price * settings.min_saving_percent / 100, default_saving * share_of_default)
+        min_saving = max(price * settings.min_saving_percent / 100, saving_for_pods * share_of_default)
         if settings.consolidation_policy != "Balanced":
             return min_saving
         # The share of the pool's price that is saved must be at least half the share of its disruption cost.

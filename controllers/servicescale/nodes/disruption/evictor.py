@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
-from nodepack.quantity import CPU, MEMORY
+from nodepack.relocation import rank_for_eviction
 from servicescale.api.keys import Key
 from servicescale.cluster.state.pod import StatePod
 from servicescale.eviction.blocker import Blocker, EvictionReason
@@ -38,12 +38,12 @@ class PodEvictor:
     async def evict(self, pods: Iterable[StatePod], reason: Method | DrainReason) -> dict[Key, Blocker]:
         """Evict the pods that may be evicted now, and return what blocks each of the others.
 
-        The largest go first, so that the scheduler places their successors before small pods have taken the gaps.
+        They go in the order that consolidation rehearses: the hardest to place first.
         """
         blockers: dict[Key, Blocker] = {}
         # By PDB key. The cache of PDBs lags behind this round's own evictions.
         exhausted_pdbs: dict[Key, Blocker] = {}
-        for pod in sorted(pods, key=_get_size, reverse=True):
+        for pod in sorted(pods, key=self._rank):
             if self.has_evicted(pod):
                 continue
             pdbs = self._state.pdbs.list_covering(pod)
@@ -57,6 +57,9 @@ class PodEvictor:
             else:
                 self._record_eviction(pod, reason)
         return blockers
+
+    def _rank(self, pod: StatePod) -> tuple[int, ...]:
+        return rank_for_eviction(self._state.cluster.resolve_demand(pod))
 
     async def _find_blocker(
         self, pod: StatePod, pdbs: Sequence[Pdb], exhausted_pdbs: Mapping[Key, Blocker], reason: Method | DrainReason
@@ -113,8 +116,3 @@ class PodEvictor:
     def _on_pod(self, _: Key, old: StatePod | None, new: StatePod | None) -> None:
         if old and (new is None or new.deleted or new.uid != old.uid):
             self._evicted_uids.discard(old.uid)
-
-
-def _get_size(pod: StatePod) -> tuple[int, int]:
-    requests = pod.template.pod.requests
-    return requests.get(CPU, 0), requests.get(MEMORY, 0)

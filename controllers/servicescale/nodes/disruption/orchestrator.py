@@ -187,7 +187,7 @@ class Orchestrator(Controller[str]):
             else:
                 await self._apply(command, step)
 
-        # One round for all candidates, so that the largest pods of the whole command go first.
+        # One round for all candidates, so that the pods of the whole command go in one order.
         all_pods = [pod for node_pods in to_evict.values() for pod in node_pods]
         refusals = await self._evictor.evict(all_pods, command.reason)
         now = self.clock.now()
