@@ -10,21 +10,15 @@ from e2e.harness.namespace import condition
 from e2e.harness.region import Region
 from e2e.harness.waiting import eventually
 from servicescale.runtime.resources import FAILOVERS, NODES, PODS
-from servicescale.sandbox.annotations import ANNOTATION_PREFIX
 
 pytestmark = pytest.mark.kubelet
 SHED = [{"tiers": [5], "keepPercent": 0, "restore": "WhenCapacityAllows"}]
-UNKNOWN = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
 
 
 @pytest.fixture
 def region(ns):
     with closing(Region(ns)) as region:
         yield region
-
-
-def set_offline(ns, node, is_offline):
-    ns.patch(NODES, node, {"metadata": {"annotations": {f"{ANNOTATION_PREFIX}offline": str(is_offline).lower()}}})
 
 
 def list_pods_on(ns, node):
@@ -46,17 +40,6 @@ def wait_ready(ns, **expected):
     eventually(check)
 
 
-def lose_node(ns, node, *, waits_for_kubernetes):
-    """The node lifecycle controller takes about a minute to notice, so the short way writes what it would."""
-    set_offline(ns, node, True)
-    if waits_for_kubernetes:
-        eventually(lambda: condition(ns.get(NODES, node), "Ready")["status"] == "Unknown", 120)
-        return
-    for pod in list_pods_on(ns, node):
-        ns.patch(PODS, pod["metadata"]["name"], UNKNOWN, subresource="status")
-    ns.patch(NODES, node, UNKNOWN, subresource="status")
-
-
 @pytest.mark.parametrize("waits_for_kubernetes", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_tier_0_is_whole_without_a_zone_and_the_counts_return_with_it(region, ns, waits_for_kubernetes):
     doomed, *_ = [region.node(6, zone) for zone in "abc"]
@@ -71,7 +54,11 @@ def test_tier_0_is_whole_without_a_zone_and_the_counts_return_with_it(region, ns
     lost = len([pod for pod in list_pods_on(ns, doomed) if pod["metadata"]["labels"]["app"] == "pay"])
     assert lost
 
-    lose_node(ns, doomed, waits_for_kubernetes=waits_for_kubernetes)
+    if waits_for_kubernetes:
+        region.set_offline(doomed, True)
+        eventually(lambda: condition(ns.get(NODES, doomed), "Ready")["status"] == "Unknown", 120)
+    else:
+        region.lose_node(doomed)
     started = time.monotonic()
     ns.wait_replicas(pay=9 + lost)
     wait_ready(ns, pay=9)
@@ -80,7 +67,7 @@ def test_tier_0_is_whole_without_a_zone_and_the_counts_return_with_it(region, ns
     status = ns.wait_status(FAILOVERS, name, phase="Active", blockedCount=1)["status"]
     assert status["blocked"][0]["service"] == f"{ns.namespace}/search"
 
-    set_offline(ns, doomed, False)
+    region.set_offline(doomed, False)
     ns.wait_replicas(pay=9, search=6, batch=3)
     wait_ready(ns, pay=9, search=6, batch=3)
 
@@ -95,7 +82,7 @@ def test_the_floor_comes_down_when_the_lost_pods_are_evicted_and_no_more_is_shed
     region.wait_running(batch=6)
     name = region.failover(scaleUp=[{"tiers": [0], "percent": 100}])
     ns.engage(name)
-    lose_node(ns, doomed, waits_for_kubernetes=False)
+    region.lose_node(doomed)
     ns.wait_replicas(pay=3, batch=2)
     wait_ready(ns, pay=2, batch=2)
 

@@ -64,6 +64,7 @@ class ClusterClient:
                     if error.status == 410 and gaps is not None:
                         fresh = await self.api.read(resource.build_path(namespace), params)
                         gaps.append((int(version), int(fresh["metadata"]["resourceVersion"])))
+                        versions.extend(_list_missed_deletions(versions, fresh))
                         versions.extend(
                             raw for raw in fresh["items"] if int(raw["metadata"]["resourceVersion"]) > int(version)
                         )
@@ -88,6 +89,16 @@ class ClusterClient:
         """Run `servicescale`, with this cluster in KUBECONFIG."""
         environment = os.environ | {"KUBECONFIG": str(self.kubeconfig)}
         return _execute([sys.executable, "-m", "servicescale", *arguments], stdin, check, environment)
+
+
+def _list_missed_deletions(versions, fresh):
+    """Each gets the resourceVersion of the list that lacks it."""
+    latest = {raw["metadata"]["uid"]: raw for raw in versions}
+    for raw in fresh["items"]:
+        latest.pop(raw["metadata"]["uid"], None)
+    version = {"resourceVersion": fresh["metadata"]["resourceVersion"]}
+    missed = [raw for raw in latest.values() if not raw.get("deleted")]
+    return [raw | {"metadata": raw["metadata"] | version, "deleted": True} for raw in missed]
 
 
 def _execute(command, stdin, check, environment=None):

@@ -110,11 +110,11 @@ class Operator:
         """The log of every process so far."""
         return sorted(self._directory.glob("*/log"))
 
-    def crash(self, group, *arguments):
+    def crash(self, group, *arguments, **options):
         """kill -9 the group's process and start another, without the wait for the dead one's lease to run out."""
         self[group].kill()
         self._free_lease(group)
-        return self[group].start(*arguments)
+        return self[group].start(*arguments, **options)
 
     def ensure(self):
         """Have the default groups leading, with their default arguments."""

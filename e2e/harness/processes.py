@@ -25,7 +25,7 @@ class Process:
         self.is_customised = False
         self._process, self._offset = None, 0
 
-    def start(self, *extra, env=None):
+    def start(self, *extra, env=None, program=("-m", "servicescale")):
         """Start it, with `extra` arguments overriding its own. Follow with `wait_ready` or `wait_leading`."""
         assert not self.is_running
         self.is_customised = bool(extra or env)
@@ -35,7 +35,7 @@ class Process:
         environment |= self.environment | (env or {})
         with self.log.open("ab") as log:
             self._offset = log.tell()
-            command = [sys.executable, "-m", "servicescale", *self.arguments, *ours, *extra]
+            command = [sys.executable, *program, *self.arguments, *ours, *extra]
             self._process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         return self
 

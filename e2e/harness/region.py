@@ -6,11 +6,14 @@ from e2e.harness import manifests
 from e2e.harness.nodes import OWNER
 from e2e.harness.waiting import eventually
 from servicescale.api.keys import Key
+from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, NODES, PODS
 from servicescale.sandbox import nodes
+from servicescale.sandbox.annotations import ANNOTATION_PREFIX
 
 ZONE = "topology.kubernetes.io/zone"
 SPECIAL = {"key": "special", "effect": "NoSchedule"}
+_UNKNOWN = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
 
 
 class Region:
@@ -48,6 +51,21 @@ class Region:
             return not any(taint["key"].startswith("node.") for taint in taints)
 
         eventually(check)
+
+    def set_offline(self, node, is_offline):
+        annotations = {f"{ANNOTATION_PREFIX}offline": str(is_offline).lower()}
+        self.ns.patch(NODES, node, {"metadata": {"annotations": annotations}})
+
+    def lose_node(self, node):
+        """The node lifecycle controller takes about a minute to notice a dead node, so write what it would."""
+        self.set_offline(node, True)
+        for pod in self.ns.all(PODS, fieldSelector=f"spec.nodeName={node}"):
+            try:
+                self.ns.patch(PODS, pod["metadata"]["name"], _UNKNOWN, subresource="status")
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        self.ns.patch(NODES, node, _UNKNOWN, subresource="status")
 
     def template(self, name, cpu="1", memory=None, on=None, tolerates=False, spec=None, version="1", **script):
         """`on` adds to the node selector, and `spec` to the pod's spec."""

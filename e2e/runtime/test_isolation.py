@@ -6,16 +6,13 @@ import socket
 import pytest
 
 from e2e.harness import manifests
+from e2e.harness.admission import WEBHOOKS, build_hanging_webhook
 from e2e.harness.namespace import Namespace, condition
 from e2e.harness.waiting import eventually
 from servicescale.api.keys import Key
-from servicescale.runtime.resources import DEPLOYMENTS, SERVICE_DEPLOYMENTS, SERVICE_SCALES, Resource
+from servicescale.runtime.resources import DEPLOYMENTS, SERVICE_DEPLOYMENTS, SERVICE_SCALES
 
 pytestmark = pytest.mark.processes
-
-WEBHOOKS = Resource(
-    "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", False
-)
 
 
 def create_with_raw_value(ns, name, value):
@@ -69,21 +66,6 @@ def slow_ns(cluster, ns):
     slow_ns.close()
 
 
-def hang_deployment_updates(ns, port):
-    webhook = {
-        "name": "hang.example.com",
-        "clientConfig": {"url": f"https://127.0.0.1:{port}/"},
-        "rules": [
-            {"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]}
-        ],
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns.namespace}},
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "timeoutSeconds": 8,
-    }
-    ns.cluster.create(WEBHOOKS, {"metadata": {"name": ns.namespace}, "webhooks": [webhook]})
-
-
 def test_a_webhook_that_hangs_on_one_namespace_holds_up_no_other(ns, slow_ns):
     names = [f"service-{number}" for number in range(36)]
     for name in names:
@@ -95,9 +77,8 @@ def test_a_webhook_that_hangs_on_one_namespace_holds_up_no_other(ns, slow_ns):
         statuses = [scale for scale in slow_ns.all(SERVICE_SCALES) if scale.get("status")]
         return [scale for scale in statuses if condition(scale, "Ready").get("reason") == "WriteFailed"]
 
-    # The socket accepts connections, and never answers.
     with socket.create_server(("127.0.0.1", 0), backlog=128) as listener:
-        hang_deployment_updates(slow_ns, listener.getsockname()[1])
+        ns.cluster.create(WEBHOOKS, build_hanging_webhook(slow_ns, listener, DEPLOYMENTS, "UPDATE", 8))
         for name in names:
             slow_ns.apply(manifests.service_scale(name, {"deployment": {"replicas": 0}}, tier=1))
         ns.intent("web", "deployment", {"replicas": 1})

@@ -55,7 +55,8 @@ def test_no_success_is_false_while_a_watch_lags(ns, operator, group, resource):
             deploy(ns, name)
         succeed(ns)
     latest = {
-        ("ServiceDeployment", name, ns.get(SERVICE_DEPLOYMENTS, name)["metadata"]["generation"]) for name in NAMES
+        ("Success", "ServiceDeployment", name, ns.get(SERVICE_DEPLOYMENTS, name)["metadata"]["generation"])
+        for name in NAMES
     }
     assert latest <= set(checked)
 
