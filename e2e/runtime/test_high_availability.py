@@ -1,12 +1,16 @@
 """Leases, handovers, and a leader that has lost touch."""
 
 import signal
+from datetime import timedelta
 
 import pytest
 
+from e2e.harness import manifests
+from e2e.harness.chaos.controllers import SteppedControllers
 from e2e.harness.namespace import counts
 from e2e.harness.waiting import eventually
-from servicescale.runtime.resources import DEPLOYMENTS, LEASES
+from servicescale.api import times
+from servicescale.runtime.resources import DEPLOYMENTS, LEASES, SERVICE_SCALES
 
 pytestmark = pytest.mark.processes
 SHORT = ("--lease-seconds", "6")
@@ -99,3 +103,22 @@ def test_a_leader_that_was_paused_does_not_act_on_what_it_knew(ns, operator):
         eventually(lambda: "lost the lease" in first.output())
     assert (counts(versions), len(writes(first, ns))) == ([3], sent)
     assert second.metric("servicescale_leader") == 1
+
+
+@pytest.mark.kubelet
+def test_a_clock_that_is_a_day_ahead_fails_no_rollout_and_ends_no_intent(ns, operator, tmp_path):
+    in_an_hour = times.format_time(times.now() + timedelta(hours=1), "seconds")
+    intents = {"deployment": {"replicas": 1}, "oncall": {"minReplicas": 2, "expiresAt": in_an_hour}}
+    ns.service("web", 2, intents, manifests.template("web", never_ready="true"))
+    ns.wait_status(SERVICE_SCALES, "web", progress={"remaining": 2})
+    controllers = SteppedControllers(operator, tmp_path)
+    controllers.set_clock("scale", 86400)
+    controllers.crash("scale")
+    # A new leader reconciles what exists before what is created later.
+    operator["scale"].wait_leading()
+    ns.service("later", 1)
+    ns.settle("later", 1)
+
+    assert "s from the API server's; using the server's" in operator["scale"].output()
+    assert ns.intents("web") == intents
+    assert ns.get(SERVICE_SCALES, "web")["status"]["workflowStatus"] == "InProgress"

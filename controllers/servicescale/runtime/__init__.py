@@ -12,6 +12,6 @@ never sees a state older than its own last write. `status` writes a status and `
 is a small controller that warns of what Flux will undo.
 
 `manager` runs one process. It builds the groups of controllers, lets each work while it holds its Lease (`election`),
-serves `probes`, and stops if any of its `tasks` dies. All read time from the injected `clock`. `logs`, `metrics`,
-`tracing` and `telemetry` report what happens.
+serves `probes`, and stops if any of its `tasks` dies. All read time from the injected `clock`, which
+`server_clock` checks against the API server's. `logs`, `metrics`, `tracing` and `telemetry` report what happens.
 """

@@ -16,7 +16,7 @@ from servicescale.runtime.codec import decode_event, decode_list, decode_object,
 from servicescale.runtime.credentials import Credentials
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import Resource, group_path
-from servicescale.runtime.transport import ApiRequest, Transport, send_over_http
+from servicescale.runtime.transport import ApiRequest, DateHandler, Transport, send_over_http
 
 Params = Mapping[str, str]
 Decoder = Callable[[bytes], Json]
@@ -56,6 +56,7 @@ class Api:
     max_server_retries: int = 0
     # `list_all` leaves out the objects for which this is true. Commands use it to skip what they cannot read.
     should_skip: Callable[[Resource, Json], bool] | None = None
+    on_date: DateHandler | None = None
 
     @property
     def namespace(self) -> str:
@@ -106,7 +107,9 @@ class Api:
         query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, **(params or {})}
         query["timeoutSeconds"] = str(seconds)
         idle_seconds = seconds + min(seconds, _MAX_WATCH_GRACE_SECONDS)
-        request = ApiRequest("GET", resource.build_path(namespace), query, self.manager, idle_seconds=idle_seconds)
+        request = ApiRequest(
+            "GET", resource.build_path(namespace), query, self.manager, idle_seconds=idle_seconds, on_date=self.on_date
+        )
         try:
             async with self.transport(self.credentials, request) as response:
                 partial_line = b""
@@ -169,7 +172,7 @@ class Api:
 
     async def read(self, path: str, params: Params | None = None, decode: Decoder = decode_object) -> Json:
         """GET any path. A transient failure is retried briefly."""
-        request = ApiRequest("GET", path, params or {}, self.manager, total_seconds=self.timeout)
+        request = ApiRequest("GET", path, params or {}, self.manager, total_seconds=self.timeout, on_date=self.on_date)
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _MAX_READ_RETRY_SECONDS
         retrying = tenacity.AsyncRetrying(
@@ -187,7 +190,16 @@ class Api:
         query = {"fieldManager": self.manager, "timeout": f"{seconds:.1f}s", **(params or {})}
         if self.dry_run:
             query["dryRun"] = "All"
-        request = ApiRequest(method, path, query, self.manager, encode_body(body), content_type, total_seconds=seconds)
+        request = ApiRequest(
+            method,
+            path,
+            query,
+            self.manager,
+            encode_body(body),
+            content_type,
+            total_seconds=seconds,
+            on_date=self.on_date,
+        )
         return await self._call(request)
 
     async def _call(self, request: ApiRequest, decode: Decoder = decode_object) -> Json:

@@ -18,6 +18,7 @@ from servicescale.runtime.events import Recorder
 from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
 from servicescale.runtime.reflector import WATCH_SECONDS
+from servicescale.runtime.server_clock import ServerCheckedClock
 from servicescale.runtime.sync import describe_unsynced, wait_for_sync
 from servicescale.runtime.tasks import Tasks, race
 
@@ -98,6 +99,8 @@ async def run(
     api: Api, builds: Mapping[str, Build], settings: ManagerSettings, stop: asyncio.Event, clock: Clock = SYSTEM_CLOCK
 ) -> None:
     """Run the groups until `stop` is set, then drain them and release their leases."""
+    clock = ServerCheckedClock(clock)
+    api = replace(api, on_date=clock.record_reply)
     served = {resource["name"] for resource in await api.discover(API_VERSION)}
     tasks = Tasks()
     caches = InformerFactory(api, tasks, settings.watch_seconds, clock)

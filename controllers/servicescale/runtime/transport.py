@@ -3,6 +3,9 @@
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import aiohttp
@@ -12,6 +15,9 @@ from servicescale.runtime.credentials import Credentials
 from servicescale.runtime.errors import ApiError
 
 _CONNECT_SECONDS = 5
+
+# Is given the `Date` of a successful reply, and the seconds since its request was sent.
+DateHandler = Callable[[datetime, float], None]
 
 
 class ApiRequest(NamedTuple):
@@ -26,6 +32,7 @@ class ApiRequest(NamedTuple):
     total_seconds: float | None = None
     # The limit on the silence between two chunks, for a watch.
     idle_seconds: float | None = None
+    on_date: DateHandler | None = None
 
 
 class ResponseBody(Protocol):
@@ -69,5 +76,16 @@ async def send_over_http(credentials: Credentials, request: ApiRequest) -> Async
             if response.status >= 300:
                 retry_after = response.headers.get("Retry-After", "")
                 raise ApiError.from_response(response.status, await response.read(), retry_after)
+            if request.on_date and (date := _parse_date(response.headers.get("Date", ""))):
+                request.on_date(date, time.monotonic() - sent_at)
             yield response.content
             return
+
+
+@lru_cache(maxsize=1)
+def _parse_date(header: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(header)
+    except ValueError:
+        return None
+    return date if date.tzinfo else None

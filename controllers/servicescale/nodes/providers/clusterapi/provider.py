@@ -244,7 +244,8 @@ class ClusterApiProvider(Provider):
         """Yield a client. Failures become ProviderErrors, which show in a status and count toward a claim's timeout."""
         assert node_class.spec.cluster_api
         if self._kubeconfig and not self._remote_api:
-            self._remote_api = replace(self._api, credentials=Credentials(self._kubeconfig, None))
+            # Only our own API server's replies may set our clock.
+            self._remote_api = replace(self._api, credentials=Credentials(self._kubeconfig, None), on_date=None)
         try:
             yield await ManagementClient.open(self._remote_api or self._api, node_class.spec.cluster_api)
         except UserError as error:

@@ -1,0 +1,61 @@
+"""Keeps a controller whose machine has the wrong time from acting on it.
+
+A clock that is ahead would remove people's intents, end drills and fail rollouts early, and none of that can be taken
+back. Stored times are also compared across machines. The API server's clock is the one that they all share, and each of
+its replies tells it to the second.
+"""
+
+import logging
+from datetime import datetime, timedelta
+
+from servicescale.runtime.clock import Clock
+
+log = logging.getLogger(__name__)
+
+# Up to this distance from the API server's clock, the local one is used, because it is the finer.
+_MAX_SKEW = timedelta(seconds=5)
+# A date is cut to the second.
+_DATE_RESOLUTION = timedelta(seconds=1)
+# An estimate that a reply contradicts by less than this is kept, so that the time does not jump with each reply.
+_MIN_CORRECTION = timedelta(seconds=1)
+
+
+class ServerCheckedClock(Clock):
+    """The local clock, or the API server's while the two are more than a few seconds apart."""
+
+    def __init__(self, local: Clock) -> None:
+        self._local = local
+        # The API server's time at which the monotonic clock read zero.
+        self._server_origin: datetime | None = None
+        self._is_skew_logged = False
+
+    def now(self) -> datetime:
+        local_time = self._local.now()
+        if self._server_origin is None:
+            return local_time
+        server_time = self._server_origin + timedelta(seconds=self.monotonic())
+        return local_time if abs(local_time - server_time) <= _MAX_SKEW else server_time
+
+    def monotonic(self) -> float:
+        return self._local.monotonic()
+
+    async def sleep(self, seconds: float) -> None:
+        await self._local.sleep(seconds)
+
+    def record_reply(self, date: datetime, reply_seconds: float) -> None:
+        """Take the `Date` of a reply that has just come, `reply_seconds` after its request was sent."""
+        earliest = date - timedelta(seconds=self.monotonic())
+        latest = earliest + _DATE_RESOLUTION + timedelta(seconds=reply_seconds)
+        origin = self._server_origin
+        if origin is None or not earliest - _MIN_CORRECTION <= origin <= latest + _MIN_CORRECTION:
+            origin = earliest + _DATE_RESOLUTION / 2
+            self._server_origin = origin
+        self._log_skew(self._local.now() - origin - timedelta(seconds=self.monotonic()))
+
+    def _log_skew(self, skew: timedelta) -> None:
+        is_skewed = abs(skew) > _MAX_SKEW
+        if is_skewed and not self._is_skew_logged:
+            log.warning(
+                "this machine's clock is %+.0f s from the API server's; using the server's", skew.total_seconds()
+            )
+        self._is_skew_logged = is_skewed
