@@ -89,6 +89,23 @@ def test_a_vanished_intent_is_waited_for_but_an_edited_or_expired_one_is_not():
     assert service.step(60, base) == 2
 
 
+def test_a_clock_that_steps_back_lengthens_no_scale_down_delay():
+    service = Service(2)
+    service.step(3600, {"deployment": pin(2), "a": floor(9)})
+    assert service.step(3601, {"deployment": pin(2)}) == 9
+    assert (service.step(2), service.step(7)) == (9, 2)
+
+
+def test_a_clock_that_steps_back_puts_off_no_revert():
+    service = Service(5)
+    service.step(3600, {"deployment": pin(5)})
+    for second in (3601, 3602, 3603):
+        service.overwrite(1)
+        service.step(second)
+    service.overwrite(1)
+    assert (service.step(4), service.step(5)) == (1, 5)
+
+
 def test_the_deadline_does_not_run_during_a_scale_down_delay():
     service = Service(2)
     service.step(0, {"deployment": pin(2), "a": floor(9)})

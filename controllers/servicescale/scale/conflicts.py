@@ -1,5 +1,6 @@
 """Other writers of the target's replicas: GitOps tools, people, and an HPA that was never repointed."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from servicescale.api.conditions import CONTESTED, READY, ConditionUpdate
@@ -71,9 +72,10 @@ def is_foreign_write(view: ScaleView, workload: ScalableWorkload, wanted: int) -
 
 
 def keep_if_recent(writes: ForeignWrites | None, now: datetime) -> ForeignWrites | None:
-    if writes and now < writes.time + FOREIGN_WRITES_TTL:
-        return writes
-    return None
+    if writes is None or now >= writes.time + FOREIGN_WRITES_TTL:
+        return None
+    # A time in the future was stored by a clock that was ahead, and would put off the next revert until then.
+    return replace(writes, time=min(writes.time, now))
 
 
 def compute_next_revert(writes: ForeignWrites | None) -> datetime | None:

@@ -42,7 +42,9 @@ def find_delay(
     for name, intent in drop_expired(find_previous_intents(view), now).items():
         if name in intents:
             continue
-        deadline = awaited.get(name) or _compute_deadline(intent, now)
+        latest = _compute_deadline(intent, now)
+        # A later time than that was stored by a clock that was ahead.
+        deadline = min(awaited.get(name, latest), latest)
         if now < deadline:
             vanished[name] = intent
             until[name] = deadline
