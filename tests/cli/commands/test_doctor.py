@@ -4,7 +4,16 @@ import pytest
 
 from servicescale.api import times
 from servicescale.runtime.election import CONTROLLER_LABEL
-from servicescale.runtime.resources import LEASES, MEMBER_CLUSTERS, REPLICA_SETS, SCALE_SCHEDULES
+from servicescale.runtime.resources import (
+    DAEMON_SETS,
+    HPAS,
+    LEASES,
+    LIMIT_RANGES,
+    MEMBER_CLUSTERS,
+    REPLICA_SETS,
+    RESOURCE_QUOTAS,
+    SCALE_SCHEDULES,
+)
 from tests.cli.builders import put_scale
 
 
@@ -35,6 +44,20 @@ def test_a_schedule_with_no_controller_and_the_intent_of_a_deleted_one_are_findi
     findings = run_doctor(cli)
     assert findings["MissingLeader"]["subject"] == "The schedule controller"
     assert "ScaleSchedule gone is gone" in findings["OrphanedScheduleIntent"]["problem"]
+
+
+@pytest.mark.parametrize(
+    ("resource", "spec"),
+    [
+        (LIMIT_RANGES, {"limits": [{"type": "Container", "max": {"memory": "99999999999G"}}]}),
+        (RESOURCE_QUOTAS, {"hard": {"pods": "many"}}),
+        (DAEMON_SETS, {"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": "many"}}}]}}}),
+        (HPAS, {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": "x"}),
+    ],
+)
+def test_an_object_that_only_the_planner_or_the_vertical_scaler_skips_is_named(cli, env, resource, spec):
+    env.server.put(resource, {"metadata": {"name": "odd", "namespace": "shop"}, "spec": spec})
+    assert run_doctor(cli)["UnreadableObject"]["subject"] == f"{resource.kind} shop/odd"
 
 
 def test_an_expired_intent_is_no_finding(cli, env):

@@ -58,7 +58,7 @@ class ClusterState:
         self.claims = caches.informer(resources.NODE_CLAIMS, parse_claim)
         self.pools = caches.informer(resources.NODE_POOLS, NodePool.parse)
         self.classes = caches.informer(resources.NODE_CLASSES, NodeClass.parse)
-        self.daemon_sets = caches.informer(resources.DAEMON_SETS, _parse_daemon_set)
+        self.daemon_sets = caches.informer(resources.DAEMON_SETS, parse_daemon_set)
         self._limit_ranges = caches.informer(resources.LIMIT_RANGES, ContainerDefaults.parse)
         self.namespaces = watch_namespace_labels(caches)
         self._attach_limits = caches.informer(resources.CSI_NODES, read_attach_limits)
@@ -284,7 +284,7 @@ class ClusterState:
             self._node_cache.clear()
 
 
-def _parse_daemon_set(raw: Json) -> DaemonTemplate | None:
+def parse_daemon_set(raw: Json) -> DaemonTemplate | None:
     if raw["metadata"].get("deletionTimestamp"):
         return None
     return DaemonTemplate.parse(raw, References(complete=False))

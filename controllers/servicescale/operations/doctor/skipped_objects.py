@@ -1,6 +1,6 @@
 """The check for objects that the controllers skip because they cannot read them."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -8,35 +8,49 @@ from servicescale.api.keys import Json, Key
 from servicescale.api.nodeclaim import NodeClaim
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodepool import NodePool
+from servicescale.cluster.convert.admission import ContainerDefaults
+from servicescale.cluster.state.cluster import parse_daemon_set
 from servicescale.cluster.state.node import StateNode
 from servicescale.cluster.state.pod import UNFINISHED, StatePod
+from servicescale.failover.planning import karpenter
+from servicescale.failover.planning.quotas import Quota
 from servicescale.operations.doctor.inventory import Diagnosis, Inventory
 from servicescale.operations.unreadable import explain_unreadable
 from servicescale.runtime import resources
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import Resource
+from servicescale.sizing.limit_ranges import LimitRange
+from servicescale.vertical.pods import VerticalPod
+from servicescale.vertical.recommender.checkpoints import Checkpoint
+from servicescale.vertical.recommender.recommendation import UtilizationHpa
+from servicescale.workloads.autoscalers import Autoscaler
 from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
-from servicescale.workloads.refs import WorkloadRef
 
-# None stands for the parser that every command uses.
-_PARSERS: dict[Resource, Callable[[Json], object] | None] = {
-    resources.SERVICE_SCALES: None,
-    resources.SERVICE_DEPLOYMENTS: None,
-    resources.FAILOVERS: None,
-    resources.FAILOVER_RUNS: None,
-    resources.SCALE_SCHEDULES: None,
-    resources.FEDERATED_SERVICES: None,
-    resources.MEMBER_CLUSTERS: None,
-    resources.VERTICAL_SCALES: None,
-    resources.DEPLOYMENTS: None,
-    resources.REPLICA_SETS: None,
-    resources.PDBS: None,
-    resources.HPAS: WorkloadRef.of_autoscaler,
-    resources.PODS: StatePod.parse,
-    resources.NODES: StateNode.parse,
-    resources.NODE_POOLS: NodePool.parse,
-    resources.NODE_CLAIMS: NodeClaim.parse,
-    resources.NODE_CLASSES: NodeClass.parse,
+# An object is named if any one of its parsers fails. None stands for the parser that every command uses.
+_PARSERS: dict[Resource, Sequence[Callable[[Json], object] | None]] = {
+    resources.SERVICE_SCALES: [None],
+    resources.SERVICE_DEPLOYMENTS: [None],
+    resources.FAILOVERS: [None],
+    resources.FAILOVER_RUNS: [None],
+    resources.SCALE_SCHEDULES: [None],
+    resources.FEDERATED_SERVICES: [None],
+    resources.MEMBER_CLUSTERS: [None],
+    resources.VERTICAL_SCALES: [None],
+    resources.DEPLOYMENTS: [None],
+    resources.REPLICA_SETS: [None],
+    resources.PDBS: [None],
+    resources.HPAS: [Autoscaler.parse, UtilizationHpa.parse],
+    resources.PODS: [StatePod.parse, VerticalPod.parse],
+    resources.DAEMON_SETS: [parse_daemon_set],
+    resources.RESOURCE_QUOTAS: [Quota.parse],
+    resources.LIMIT_RANGES: [ContainerDefaults.parse, LimitRange.parse],
+    resources.CHECKPOINTS: [Checkpoint.parse],
+    resources.NODES: [StateNode.parse],
+    resources.NODE_POOLS: [NodePool.parse],
+    resources.NODE_CLAIMS: [NodeClaim.parse],
+    resources.NODE_CLASSES: [NodeClass.parse],
+    karpenter.POOLS: [karpenter.parse_pool],
+    karpenter.CLAIMS: [karpenter.KarpenterClaim.parse],
 }
 
 
@@ -68,6 +82,7 @@ async def _check_resource(inventory: Inventory, resource: Resource) -> AsyncIter
     # The inventory's lists leave out the very objects that this looks for.
     async for page in inventory.api.list_pages(resource, inventory.namespace, params):
         for raw in page["items"]:
-            if cause := explain_unreadable(resource, raw, _PARSERS.get(resource)):
+            causes = (explain_unreadable(resource, raw, parse) for parse in _PARSERS.get(resource, [None]))
+            if cause := next(filter(None, causes), None):
                 problem = f"the controllers skip it, because they cannot read it: {cause}"
                 yield Diagnosis("UnreadableObject", f"{resource.kind} {Key.of(raw)}", problem, "correct or delete it")
