@@ -60,7 +60,12 @@ items:
     status: &counts {observedGeneration: 1, replicas: 1, readyReplicas: 1, availableReplicas: 1, updatedReplicas: 1}
   - apiVersion: servicescale.io/v1alpha1
     kind: ServiceScale
-    metadata: {name: db, namespace: shop}
+    metadata:
+      name: db
+      namespace: shop
+      managedFields:
+        - {manager: kustomize-controller, operation: Apply, fieldsV1: {"f:spec": {"f:tier": {}}}}
+        - {manager: kubectl-patch, operation: Update, fieldsV1: {"f:spec": {"f:intents": {"f:oncall": {}}}}}
     spec:
       targetRef: &target {apiVersion: apps/v1, kind: StatefulSet, name: db}
       tier: 0
@@ -120,7 +125,26 @@ items:
     spec:
       scaleTargetRef: *target
       minReplicas: 1
-      metrics: [{type: Resource, resource: {name: cpu, target: {averageUtilization: 50}}}]
+      maxReplicas: 9
+      behavior: {scaleUp: {tolerance: 50m}, scaleDown: {stabilizationWindowSeconds: 60}}
+      metrics:
+        - {type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 50}}}
+        - {type: External, external: {metric: {name: queue}, target: {type: AverageValue, averageValue: "30"}}}
+    status:
+      currentReplicas: 1
+      desiredReplicas: 1
+      currentMetrics:
+        - {type: Resource, resource: {name: cpu, current: {averageUtilization: 40, averageValue: 200m}}}
+        - {type: External, external: {metric: {name: queue}, current: {averageValue: "20"}}}
+  - apiVersion: keda.sh/v1alpha1
+    kind: ScaledObject
+    metadata: {name: queue, namespace: shop}
+    spec: {scaleTargetRef: {apiVersion: servicescale.io/v1alpha1, kind: ServiceScale, name: queue}}
+  - apiVersion: servicescale.io/v1alpha1
+    kind: MemberCluster
+    metadata: {name: west-1, labels: {topology.kubernetes.io/region: west}}
+    spec: {kubeconfigSecretRef: {namespace: servicescale, name: west-1}, drain: false}
+    status: {conditions: *ready}
   - apiVersion: karpenter.sh/v1
     kind: NodePool
     metadata: {name: theirs}

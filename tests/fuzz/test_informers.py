@@ -6,9 +6,12 @@ import pytest
 
 from servicescale.api.deployment import ServiceDeployment
 from servicescale.api.failover import Failover
+from servicescale.api.federated_service import FederatedService
+from servicescale.api.member_cluster import MemberCluster
 from servicescale.api.nodeclass import NodeClass
 from servicescale.api.nodepool import NodePool
 from servicescale.api.scale import ServiceScale
+from servicescale.api.schedule import ScaleSchedule
 from servicescale.api.vertical import VerticalScale
 from servicescale.cluster.convert.admission import ContainerDefaults
 from servicescale.cluster.convert.nodes import read_attach_limits
@@ -17,16 +20,20 @@ from servicescale.cluster.state.node import StateNode, parse_claim
 from servicescale.cluster.state.pod import StatePod
 from servicescale.deployment.children import ChildPdb
 from servicescale.eviction.pdb import Pdb
-from servicescale.failover.planning import karpenter
+from servicescale.failover.planning import karpenter, unknown_room
 from servicescale.failover.planning.limit_ranges import CreationLimits
 from servicescale.failover.planning.quotas import Quota
-from servicescale.runtime import resources
+from servicescale.federation.caches import _FailoverNeed
+from servicescale.runtime import flux, resources
 from servicescale.runtime.cache import ObjectCache, ParseFailure
+from servicescale.scale import scaled_objects
 from servicescale.sizing.limit_ranges import LimitRange
 from servicescale.vertical import targets
+from servicescale.vertical.failed_pods import parse_failed_pod
 from servicescale.vertical.pods import VerticalPod
 from servicescale.vertical.recommender.checkpoints import Checkpoint
 from servicescale.vertical.recommender.recommendation import UtilizationHpa
+from servicescale.workloads.autoscalers import Autoscaler
 from servicescale.workloads.refs import WorkloadRef
 from servicescale.workloads.replicasets import ReplicaSet
 from servicescale.workloads.workload import ScalableWorkload
@@ -34,7 +41,7 @@ from tests.fuzz import samples
 from tests.fuzz.mutations import generate, mutate_value
 
 PARSERS = {
-    resources.PODS: [StatePod.parse, VerticalPod.parse],
+    resources.PODS: [StatePod.parse, VerticalPod.parse, parse_failed_pod, unknown_room._parse_node_name],
     resources.NODES: [StateNode.parse],
     resources.CSI_NODES: [read_attach_limits],
     resources.NAMESPACES: [cluster._parse_labels],
@@ -44,17 +51,21 @@ PARSERS = {
     resources.RESOURCE_QUOTAS: [Quota.parse],
     resources.LIMIT_RANGES: [LimitRange.parse, CreationLimits.parse, ContainerDefaults.parse],
     resources.PDBS: [Pdb.parse, ChildPdb.parse],
-    resources.HPAS: [WorkloadRef.of_autoscaler, UtilizationHpa.parse],
-    resources.DAEMON_SETS: [cluster._parse_daemon_set, targets._parse_daemon_count],
+    resources.HPAS: [WorkloadRef.of_autoscaler, UtilizationHpa.parse, Autoscaler.parse],
+    resources.SCALED_OBJECTS: [scaled_objects._parse_target],
+    resources.DAEMON_SETS: [cluster.parse_daemon_set, targets._parse_daemon_count],
     resources.DEPLOYMENTS: [partial(ScalableWorkload.parse, resources.DEPLOYMENTS)],
     resources.STATEFUL_SETS: [
         partial(ScalableWorkload.parse, resources.STATEFUL_SETS),
         partial(ScalableWorkload.parse, resources.CLONE_SETS),
     ],
     resources.REPLICA_SETS: [ReplicaSet.parse],
-    resources.SERVICE_SCALES: [ServiceScale.parse],
+    resources.SERVICE_SCALES: [ServiceScale.parse, flux._parse_notice],
     resources.SERVICE_DEPLOYMENTS: [ServiceDeployment.parse],
-    resources.FAILOVERS: [Failover.parse],
+    resources.FAILOVERS: [Failover.parse, _FailoverNeed.parse],
+    resources.SCALE_SCHEDULES: [ScaleSchedule.parse],
+    resources.FEDERATED_SERVICES: [FederatedService.parse],
+    resources.MEMBER_CLUSTERS: [MemberCluster.parse],
     resources.NODE_POOLS: [NodePool.parse],
     resources.NODE_CLASSES: [NodeClass.parse],
     resources.NODE_CLAIMS: [parse_claim],
