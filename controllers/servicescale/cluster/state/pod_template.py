@@ -115,9 +115,10 @@ def _intern_template(raw: Json) -> PodTemplate:
     local_volumes = tuple(volume["name"] for volume in volumes if _is_local(volume))
     grace_seconds = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
     limits = compute_limits(Fields(raw))
+    profile = AdmissionProfile.of_pod(Fields(raw))
 
     contents = (pod, owner, workload_ref, restart_policy, annotations, local_volumes, claims, grace_seconds, limits)
-    digest = _compute_digest((contents, pod.scheduler, bool(metadata.get("finalizers"))), size=16)
+    digest = _compute_digest((contents, pod.scheduler, profile), size=16)
     if template := _templates_by_digest.get(digest):
         return template
 
@@ -139,7 +140,7 @@ def _intern_template(raw: Json) -> PodTemplate:
         limits=limits,
         group=f"{workload_ref.key}#{placement_digest.hex()}",
         workload_ref=workload_ref,
-        profile=AdmissionProfile.of_pod(Fields(raw)),
+        profile=profile,
     )
     if not has_ephemeral_volume:
         _templates_by_digest[digest] = template
