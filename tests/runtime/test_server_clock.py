@@ -50,3 +50,20 @@ def test_it_follows_when_both_clocks_step_as_after_a_suspend(env):
     env.clock.step(3600)
     reply(env, clock, server_step=3600)
     assert read_error(env, clock) == 3600
+
+
+def test_one_wrong_server_among_several_does_not_overrule_a_right_clock(env, caplog):
+    clock = ServerCheckedClock(env.clock)
+    for server_step in (0, 3600, 3600, -3600) * 10:
+        reply(env, clock, server_step=server_step)
+        assert read_error(env, clock) == 0
+        env.advance(10)
+    assert caplog.messages == []
+
+
+def test_it_follows_the_server_a_minute_after_a_pause_that_stopped_both_local_clocks(env):
+    clock = ServerCheckedClock(env.clock)
+    reply(env, clock)
+    env.advance(61)
+    reply(env, clock, server_step=3600)
+    assert read_error(env, clock) == 3600.5

@@ -2,10 +2,12 @@
 
 A clock that is ahead would remove people's intents, end drills and fail rollouts early, and none of that can be taken
 back. Stored times are also compared across machines. The API server's clock is the one that they all share, and each of
-its replies tells it to the second.
+its replies tells it to the second. One of several API servers can be wrong too, so a reply does not overrule a local
+clock that another has just confirmed.
 """
 
 import logging
+import math
 from datetime import datetime, timedelta
 
 from servicescale.runtime.clock import Clock
@@ -18,6 +20,8 @@ _MAX_SKEW = timedelta(seconds=5)
 _DATE_RESOLUTION = timedelta(seconds=1)
 # An estimate that a reply contradicts by less than this is kept, so that the time does not jump with each reply.
 _MIN_CORRECTION = timedelta(seconds=1)
+# For this long after a reply agrees with the local clock, those that disagree are ignored, unless that clock steps.
+_CONFIRMATION_SECONDS = 60
 
 
 class ServerCheckedClock(Clock):
@@ -27,6 +31,7 @@ class ServerCheckedClock(Clock):
         self._local = local
         # The API server's time at which the monotonic clock read zero.
         self._server_origin: datetime | None = None
+        self._confirmed_until = -math.inf
         self._is_skew_logged = False
 
     def now(self) -> datetime:
@@ -49,8 +54,21 @@ class ServerCheckedClock(Clock):
         origin = self._server_origin
         if origin is None or not earliest - _MIN_CORRECTION <= origin <= latest + _MIN_CORRECTION:
             origin = earliest + _DATE_RESOLUTION / 2
-            self._server_origin = origin
-        self._log_skew(self._local.now() - origin - timedelta(seconds=self.monotonic()))
+        skew = self._measure_skew(origin)
+        if abs(skew) <= _MAX_SKEW:
+            self._confirmed_until = self.monotonic() + _CONFIRMATION_SECONDS
+        elif self._is_local_confirmed():
+            return
+        self._server_origin = origin
+        self._log_skew(skew)
+
+    def _measure_skew(self, server_origin: datetime) -> timedelta:
+        return self._local.now() - server_origin - timedelta(seconds=self.monotonic())
+
+    def _is_local_confirmed(self) -> bool:
+        if self._server_origin is None or self.monotonic() > self._confirmed_until:
+            return False
+        return abs(self._measure_skew(self._server_origin)) <= _MAX_SKEW
 
     def _log_skew(self, skew: timedelta) -> None:
         is_skewed = abs(skew) > _MAX_SKEW
