@@ -1,5 +1,6 @@
 """The vertical group's protections and long waits, on virtual time."""
 
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -45,7 +46,7 @@ def start(env, mode, *, replicas=2, annotations=None, resources=TINY, resize_pol
     if policy:
         spec["resourcePolicy"] = {"containerPolicies": [{"containerName": "*", **policy}]}
     env.server.put(VERTICAL_SCALES, {"metadata": {"name": "web", "namespace": "shop"}, "spec": spec})
-    env.start(vertical=partial(build_controllers, sample_seconds=60))
+    return env.start(vertical=partial(build_controllers, sample_seconds=60))
 
 
 def get_blocker(env):
@@ -173,3 +174,20 @@ def test_a_surge_whose_pod_never_comes_is_withdrawn_and_tried_again_after_an_hou
     assert get_floor() is None
     env.wait_until(lambda: get_floor() == 2, timeout=80)
     assert count_evictions(env) == 0
+
+
+def test_the_clock_of_the_metrics_server_does_not_set_ours(env):
+    send = env.server.send
+    metrics_reads = []
+
+    def send_with_metrics_a_day_ahead(credentials, request):
+        if request.path == POD_METRICS.build_path():
+            metrics_reads.append(request)
+            if request.on_date:
+                request.on_date(env.clock.now() + timedelta(days=1), 0)
+        return send(credentials, request)
+
+    env.server.send = send_with_metrics_a_day_ahead
+    process = start(env, "Off")
+    env.wait_until(lambda: metrics_reads)
+    assert process.context.clock.now() == env.clock.now()

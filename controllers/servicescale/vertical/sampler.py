@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 
 from servicescale.api.keys import Key
 from servicescale.api.vertical import VerticalScale
@@ -65,9 +66,11 @@ class Sampler(Controller[str]):
 
     async def _fetch_round(self) -> MetricsRound:
         now = self.clock.now().timestamp()
+        # The API server passes on the metrics server's reply, with the `Date` of whichever node that runs on.
+        metrics_api = replace(self.api, on_date=None)
         try:
             # The metrics API has no pages.
-            listed = await self.api.read(POD_METRICS.build_path())
+            listed = await metrics_api.read(POD_METRICS.build_path())
         except ApiError as error:
             hint = "; is metrics-server installed?" if error.status == 404 else ""
             return MetricsRound(now, grace=0, error=f"{error}{hint}")
