@@ -96,3 +96,18 @@ def test_a_deletion_candidate_taint_that_no_command_needs_is_removed(cluster):
     taints = [{"key": DELETION_CANDIDATE, "effect": "PreferNoSchedule"}, foreign]
     cluster.server.edit(NODES, node, {"spec": {"taints": taints}})
     cluster.env.wait_until(lambda: cluster.server.get(NODES, node)["spec"]["taints"] == [foreign], 5)
+
+
+def test_no_node_is_consolidated_while_a_scale_down_is_still_under_way(cluster):
+    cluster.set_pool("small")
+    [untouched] = cluster.deploy("api", 1, "1500m")
+    cluster.set_pool("medium", "small")
+    cluster.deploy("web", 6, "600m")
+    cluster.env.advance(70)
+    cluster.deploy("web", 5, "600m")
+    cluster.set_pool("medium", "small", consolidateAfter="0s")
+    for replicas in (4, 3, 2, 1):
+        cluster.deploy("web", replicas, "600m")
+        assert_untouched(cluster, untouched, 5)
+    assert not cluster.list_evictions()
+    cluster.env.wait_until(cluster.list_evictions, timeout=15)

@@ -1,11 +1,14 @@
 """When a pod last arrived on or left each node, which is what `consolidateAfter` counts from."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from servicescale.api.keys import Key
 from servicescale.api.nodeclaim import INITIALIZED, NodeClaim
+from servicescale.api.nodepool import NodePool
+from servicescale.api.nodetemplate import DISRUPTED
 from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.node import StateNode
 from servicescale.cluster.state.pod import StatePod
@@ -15,6 +18,10 @@ from servicescale.runtime.clock import Clock
 MIN_SETTLING_TIME = timedelta(seconds=10)
 # A node whose pods never stop changing becomes eligible after this long all the same.
 MAX_SETTLING_TIME = timedelta(minutes=1)
+# A pool is unsettled after it has lost or moved this share of its pods within `_POOL_WINDOW`. Pods that merely come and
+# go, as in a rollout or a stream of jobs, cancel out, so they cannot hold a pool back for ever.
+_MIN_POOL_CHANGE = 0.02
+_POOL_WINDOW = 2 * MIN_SETTLING_TIME
 
 
 class _EventBurst(NamedTuple):
@@ -22,6 +29,13 @@ class _EventBurst(NamedTuple):
 
     first: datetime
     last: datetime
+
+
+class _PoolEvent(NamedTuple):
+    time: datetime
+    change: int
+    """1 for a pod that arrived, and -1 for one that left."""
+    is_drain: bool
 
 
 class _PodBinding(NamedTuple):
@@ -41,6 +55,8 @@ class PodActivity:
         self._clock = clock
         self._is_expendable = is_expendable
         self._latest_burst_by_node: dict[str, _EventBurst] = {}
+        self._recent_events_by_pool: defaultdict[str, deque[_PoolEvent]] = defaultdict(deque)
+        cluster.pools.subscribe(self._on_pool)
         cluster.pods.subscribe(self._on_pod)
         cluster.nodes.subscribe(self._on_node)
 
@@ -64,6 +80,19 @@ class PodActivity:
             settled_at = min(settled_at, burst.first + MAX_SETTLING_TIME)
         return max(last_event + consolidate_after, settled_at)
 
+    def is_pool_unsettled(self, pool_name: str, pod_count: int, now: datetime) -> bool:
+        """Whether a scale-down or a drain is still changing the pool.
+
+        The nodes that it has touched are not eligible yet, so a consolidation would choose among the others, and send
+        their pods to the nodes that should go first.
+        """
+        events = [event for event in self._recent_events_by_pool.get(pool_name, ()) if now - event.time < _POOL_WINDOW]
+        if not events or now - events[-1].time >= MIN_SETTLING_TIME:
+            return False
+        lost = -sum(event.change for event in events)
+        drained = sum(event.is_drain for event in events)
+        return max(lost, drained) > _MIN_POOL_CHANGE * pod_count
+
     def _on_pod(self, _: Key, old: StatePod | None, new: StatePod | None) -> None:
         # The pods of the initial list did not just arrive.
         if not self._cluster.pods.synced.is_set():
@@ -72,15 +101,31 @@ class PodActivity:
         new_binding = _find_binding(new)
         if old_binding == new_binding:
             return
-        for pod, binding in ((old, old_binding), (new, new_binding)):
+        for pod, binding, change in ((old, old_binding, -1), (new, new_binding, 1)):
             if pod and binding and not self._is_expendable(pod):
                 self._record_event(binding.node_name)
+                self._record_pool_event(binding.node_name, change)
 
     def _record_event(self, node_name: str) -> None:
         now = self._clock.now()
         burst = self._latest_burst_by_node.get(node_name)
         first = burst.first if burst and now - burst.last < MIN_SETTLING_TIME else now
         self._latest_burst_by_node[node_name] = _EventBurst(first, now)
+
+    def _record_pool_event(self, node_name: str, change: int) -> None:
+        node = self._cluster.nodes.get(Key("", node_name))
+        claim = self._cluster.find_claim(node.provider_id) if node else None
+        if node is None or claim is None:
+            return
+        now = self._clock.now()
+        events = self._recent_events_by_pool[claim.pool]
+        events.append(_PoolEvent(now, change, is_drain=change < 0 and node.has_taint(DISRUPTED)))
+        while now - events[0].time >= _POOL_WINDOW:
+            events.popleft()
+
+    def _on_pool(self, key: Key, _: NodePool | None, new: NodePool | None) -> None:
+        if new is None:
+            self._recent_events_by_pool.pop(key.name, None)
 
     def _on_node(self, key: Key, _: StateNode | None, new: StateNode | None) -> None:
         if new is None:

@@ -33,8 +33,8 @@ _MAX_DELETION_COST_LENGTH = 12
 # The default of Cluster Autoscaler's --scale-down-unready-time.
 _MIN_UNREADY_TIME = timedelta(minutes=20)
 # Each evicted pod must save this share of the pool's price per pod, at the default `minSavingPercent` or above.
-# hack/bench_disruption.py measures what that gives up and what it spares.
-_SAVING_PER_POD = 0.2
+# It is half of what `Balanced` asks. hack/bench_disruption.py measures what that gives up and what it spares.
+_SAVING_PER_POD = 0.25
 # That never asks for more of a node's price than this, or a few dear nodes would keep their pool's cheap nodes.
 _MAX_SAVING_FOR_PODS = 0.5
 _DEFAULT_SAVING_PERCENT = Disruption().min_saving_percent
@@ -142,6 +142,14 @@ class _CandidateBuilder:
             pool.metadata.name: find_last_growth(self._cluster.list_claims(pool.metadata.name), now)
             for pool in self._cluster.pools
         }
+        self._pods_by_pool = {pool.metadata.name: self._list_movable_pods(pool) for pool in self._cluster.pools}
+        self._unsettled_pools = {
+            name for name, pods in self._pods_by_pool.items() if state.activity.is_pool_unsettled(name, len(pods), now)
+        }
+
+    def _list_movable_pods(self, pool: NodePool) -> list[StatePod]:
+        node_names = [claim.status.node_name or "" for claim in self._cluster.list_claims(pool.metadata.name)]
+        return select_movable(pod for name in node_names for pod in self._cluster.list_pods_on(name))
 
     def build(self, claim: NodeClaim, node: StateNode) -> NodeCandidate:
         pool = self._state.find_pool(claim)
@@ -204,9 +212,8 @@ class _CandidateBuilder:
     def _compute_price_per_disruption_cost(self, pool_name: str) -> float:
         if pool_name not in self._price_per_disruption_cost:
             claims = self._cluster.list_claims(pool_name)
-            pods = [pod for claim in claims for pod in self._cluster.list_pods_on(claim.status.node_name or "")]
             price = sum(claim.status.price_per_hour or 0 for claim in claims)
-            disruption_cost = len(claims) + sum(map(compute_eviction_cost, select_movable(pods)))
+            disruption_cost = len(claims) + sum(map(compute_eviction_cost, self._pods_by_pool[pool_name]))
             self._price_per_disruption_cost[pool_name] = price / disruption_cost
         return self._price_per_disruption_cost[pool_name]
 
@@ -260,7 +267,11 @@ class _CandidateBuilder:
         if eligible_at > self._now:
             message = f"its pods changed recently, so it is not eligible before {format_time(eligible_at, 'seconds')}"
             return Blocker(KeepReason.SETTLING, message)
-        return self._find_growth_blocker(pool, claim, node) if movable_pods else None
+        if not movable_pods:
+            return None
+        if claim.pool in self._unsettled_pools:
+            return Blocker(KeepReason.SETTLING, f"many pods of NodePool {claim.pool} have just left or moved")
+        return self._find_growth_blocker(pool, claim, node)
 
     def _find_growth_blocker(self, pool: NodePool, claim: NodeClaim, node: StateNode) -> Blocker | None:
         last_growth = self._last_growth[pool.metadata.name]
