@@ -1,36 +1,34 @@
-"""The plan's verdict against what the real scheduler then does. hack/failover-fleets runs thirty of these."""
-
-import os
-import secrets
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+"""The plan's verdict against what the real scheduler then does. hack/failover-fleets runs 200 of these fleets."""
 
 import pytest
 
-from e2e.harness.fleets import FleetCase
-from e2e.harness.namespace import Namespace
-from e2e.harness.region import Region
+from e2e.harness.mixed_fleets.objects import FleetObjects
+from e2e.harness.mixed_fleets.results import format_report, list_failed_claims
+from e2e.harness.mixed_fleets.trial import run_trials
 
-pytestmark = pytest.mark.kubelet
-SEEDS = [int(seed) for seed in os.environ.get("FLEET_SEEDS", "1 2 4").split()]
-_MAX_CONCURRENT_FLEETS = 6
+pytestmark = [pytest.mark.kubelet, pytest.mark.timeout(600)]
+# Between them they have most kinds of workload, quota and fault. Only the first does not fit.
+SEEDS = [6, 9, 22, 35]
+SEED_THAT_NEEDS_A_SHED = 30
 
 
-@pytest.mark.timeout(300 + 30 * len(SEEDS))
-def test_the_verdict_is_what_the_scheduler_then_does(operator, cluster):
-    def run(seed):
-        with closing(Namespace(cluster, f"fleet-{seed}-{secrets.token_hex(2)}")) as ns, closing(Region(ns)) as region:
-            outcome = FleetCase(region, seed).run()
-        plan = outcome.plan
-        doubt = " (too tight)" if outcome.is_doubtful else ""
-        print(f"seed {seed}: viable {plan['viable']}{doubt}, {plan['unplacedReplicas']} unplaced and", end=" ")
-        print(f"{plan['shedReplicas']} shed; in fact {outcome.stranded} stranded and {outcome.shed} shed")
-        return outcome
+def test_the_verdict_is_what_the_scheduler_then_does(operator, cluster, tmp_path):
+    results = list(run_trials(cluster, SEEDS, tmp_path, concurrency=len(SEEDS)))
+    print(*(result.describe() for result in results), format_report(results), sep="\n")
+    assert not list_failed_claims(results)
+    assert {result.has_fitted for result in results} == {True, False}
 
-    with ThreadPoolExecutor(_MAX_CONCURRENT_FLEETS) as pool:
-        outcomes = list(pool.map(run, SEEDS))
-    wrong = [outcome for outcome in outcomes if outcome.plan["viable"] == bool(outcome.stranded)]
-    print(f"{len(outcomes) - len(wrong)} of {len(outcomes)} verdicts were right")
-    assert not [outcome.seed for outcome in wrong if outcome.plan["viable"]], "promised, and did not fit"
-    # Where the outcome is down to the scheduler's luck, the plan must say so, and either outcome agrees with that.
-    assert not [outcome.seed for outcome in wrong if not outcome.is_doubtful], "ruled out, and fitted"
+
+@pytest.mark.long
+def test_a_failover_that_sheds_less_than_it_planned_is_found_out(operator, cluster, tmp_path, monkeypatch):
+    build_failover = FleetObjects.build_failover
+
+    def build_without_sheds(objects, *, active):
+        failover = build_failover(objects, active=active)
+        if active:
+            del failover["spec"]["shed"]
+        return failover
+
+    monkeypatch.setattr(FleetObjects, "build_failover", build_without_sheds)
+    [result] = run_trials(cluster, [SEED_THAT_NEEDS_A_SHED], tmp_path, concurrency=1)
+    assert result.list_misses() == ["called Viable, and did not fit", "a deeper shed made tier 0 whole"]

@@ -25,11 +25,6 @@ class FleetOutcome:
     stranded: int
     shed: int
 
-    @property
-    def is_doubtful(self):
-        """The plan saw a way for all to fit, and would not promise that the scheduler finds it."""
-        return {issue["kind"] for issue in self.plan["obstacles"] if issue["blocking"]} == {"TooTight"}
-
 
 class FleetCase:
     def __init__(self, region, seed):
