@@ -82,3 +82,14 @@ def test_pods_that_fit_in_any_order_are_promised(seed):
     # Under half of the cores are asked for, and no pod asks for more than half of a node.
     services = [service(f"s{number}", 2, 0, cpu=rng.choice(("250m", "500m", "1"))) for number in range(4)]
     assert list_issues(assess(*nodes, *services)) == []
+
+
+@pytest.mark.parametrize(
+    ("tier", "kind", "issues"),
+    [(1, "Deployment", []), (0, "Deployment", ["TooTight"]), (1, "StatefulSet", ["TooTight"])],
+)
+def test_a_less_critical_raise_that_takes_a_critical_pods_room_gives_it_back(tier, kind, issues):
+    """`api` goes to the emptier node first, which is the only one that `pay` can use."""
+    pay = service("pay", 2, 0, cpu=2, on="nn", pod={"nodeSelector": {"kubernetes.io/hostname": "n"}})
+    report = assess(node("n", 10), node("m", 2), pay, service("api", 2, tier, on="nn", kind=kind))
+    assert [issue.kind for issue in report.issues] == issues

@@ -7,8 +7,8 @@ finds the least shed, `restore` what may come back, and `viability` the verdict,
 the way besides room, with `quotas` and `quota_usage`.
 
 While a Failover is engaged, `tier_order` moves floors: up by the pods on lost nodes, and down where a more critical
-tier needs the room. `unknown_room` keeps the room of an unreadable pod from looking free. Where sheds are steered,
-`steering` names the pods to mark, and forecasts the shed.
+tier needs the room, which `giving_back` simulates for the verdict. `unknown_room` keeps the room of an unreadable pod
+from looking free. Where sheds are steered, `steering` names the pods to mark, and forecasts the shed.
 
 `refusals` takes out of the demand the pods that cannot be created, by `limit_ranges` or by `quota_allocation`, which
 also finds what must go to make room in a quota. `recent_changes` says when a quota's usage may lag. `lost_nodes` takes

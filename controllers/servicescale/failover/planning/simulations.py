@@ -9,6 +9,7 @@ from nodepack import Workload as PodGroup
 from nodepack.rehearsal import PodSlot, SchedulerSimulation
 from servicescale.failover.planning import shedding
 from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.giving_back import fits_after_giving_back
 from servicescale.workloads.refs import WorkloadRef
 
 # In a small cluster the scheduler's order decides, so it gets many simulations. In a large one the order matters
@@ -31,8 +32,11 @@ class SimulationResults(NamedTuple):
     failures: list[FailedSimulation]
 
 
-def run_simulations(demand: FailoverDemand) -> SimulationResults:
-    """kube-scheduler spreads pods and does not pack them. Simulate that in several seeded orders."""
+def run_simulations(demand: FailoverDemand, *, may_give_back: bool = False) -> SimulationResults:
+    """kube-scheduler spreads pods and does not pack them. Simulate that in several seeded orders.
+
+    With `may_give_back`, a run that the order of the tiers would put right has not failed.
+    """
     if not _find_modelled_raised(demand):
         return SimulationResults(runs=0, failures=[])
     pods = [*demand.list_other_pending(), *demand.unscheduled_raised]
@@ -40,7 +44,8 @@ def run_simulations(demand: FailoverDemand) -> SimulationResults:
     failures = []
     for seed in range(runs):
         simulation = _simulate(demand, pods, seed)
-        if unscheduled := _list_stranded(demand, simulation):
+        unscheduled = _list_stranded(demand, simulation)
+        if unscheduled and not (may_give_back and fits_after_giving_back(demand, simulation, seed)):
             failures.append(FailedSimulation(unscheduled, simulation))
     return SimulationResults(runs, failures)
 

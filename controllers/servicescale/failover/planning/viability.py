@@ -100,9 +100,10 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
         else:
             after[service.key] = caps.get(service.key, service.count)
 
-    results = run_simulations(demand)
-    purchase = _plan_worst_case_purchase(results.failures)
     fits_if_packed = all(group.pod.unsupported for group in shed.unplaced)
+    # Where a pool can launch nodes, it does so for the pods that are pending, and the plan must show that cost.
+    results = run_simulations(demand, may_give_back=fits_if_packed and not demand.capacity.cluster.pools)
+    purchase = _plan_worst_case_purchase(results.failures)
     could_fit = fits_if_packed or len(results.failures) < results.runs
 
     issues = [*_describe_unplaced(purchase, results, could_fit=could_fit), *find_issues(demand, after)]

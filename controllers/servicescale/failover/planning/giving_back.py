@@ -1,0 +1,75 @@
+"""Simulates what `tier_order` does when the scheduler has given a critical pod's room to a less critical raise."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from nodepack import Workload as PodGroup
+from nodepack.rehearsal import PodSlot, SchedulerSimulation
+from servicescale.cluster.convert.stateful_sets import is_stateful_set
+from servicescale.cluster.scale_down import PodsByWorkload
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.planned_service import PlannedService
+from servicescale.workloads.refs import WorkloadRef
+
+_BATCHES = 12
+
+
+def fits_after_giving_back(demand: FailoverDemand, simulation: SchedulerSimulation, seed: int) -> bool:
+    """Whether every raised pod has a node once the less critical tiers have made way, and have been raised again.
+
+    `simulation` has ended with the whole shed made, and with raised pods pending.
+    """
+    tiers = {service.workload: service.tier for service in demand.raised}
+    pending = simulation.list_pending()
+    stranded_tier = max(tiers[group.key] for group in pending if group.key in tiers)
+    services = [
+        service for service in demand.raised if service.tier > stranded_tier and _will_give_back(demand, service)
+    ]
+    if not services:
+        return False
+
+    cluster = simulation.build_cluster()
+    victims = _list_victims(demand, services, PodsByWorkload(cluster, lost_nodes=demand.lost_nodes), seed)
+    making_way = SchedulerSimulation(pending, cluster, seed=seed, shuffle=True)
+    given_back: Counter[WorkloadRef] = Counter()
+    batch_size = max(1, math.ceil(len(victims) / _BATCHES))
+    for start in range(0, len(victims), batch_size):
+        batch = victims[start : start + batch_size]
+        making_way.remove([slot for _, slot in batch])
+        given_back.update(workload for workload, _ in batch)
+        making_way.schedule()
+        if not any(group.key in tiers for group in making_way.list_pending()):
+            break
+    else:
+        return False
+
+    returning = []
+    for workload, count in given_back.items():
+        returning.append(PodGroup(str(workload.key), demand.capacity.next_pods[workload].pod, count, key=workload))
+    raised_again = SchedulerSimulation(returning, making_way.build_cluster(), seed=seed, shuffle=True)
+    raised_again.schedule()
+    return not raised_again.list_pending()
+
+
+def _will_give_back(demand: FailoverDemand, service: PlannedService) -> bool:
+    """An autoscaler may keep the raise, and a StatefulSet's volumes would tie its pods to where they first ran."""
+    if service.is_stuck or is_stateful_set(service.workload) or service.workload not in demand.capacity.next_pods:
+        return False
+    is_autoscaled = service.key in demand.snapshot.autoscalers.by_service
+    return demand.can_give_back(service) and not is_autoscaled and not demand.scheduled.count_lost(service.workload)
+
+
+def _list_victims(
+    demand: FailoverDemand, services: Sequence[PlannedService], scheduled: PodsByWorkload, seed: int
+) -> list[tuple[WorkloadRef, PodSlot]]:
+    """The least critical tier goes first, and its services evenly."""
+    generator = random.Random(seed)
+    ranked = []
+    for service in services:
+        lowest = demand.resolve_with_floor(service.scale, min(service.base, service.limit))
+        slots = scheduled.find_victims(service.workload, lowest, rank=lambda _: generator.random())
+        for position, slot in enumerate(slots):
+            ranked.append(((-service.tier, (position + 0.5) / len(slots)), service.workload, slot))
+    return [(workload, slot) for _, workload, slot in sorted(ranked, key=lambda entry: entry[0])]
