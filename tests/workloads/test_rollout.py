@@ -64,6 +64,38 @@ def test_unwatched_time_counts_only_for_pods_that_stand_as_recorded(desired, ava
     assert follow((0, 3, 1), (900, desired, available), watched_since=after(899)) == "I" + outcome
 
 
+def follow_write(*steps, has_template=True):
+    """Judge (time, whether our write is still awaited, workload) for a count of 3."""
+    failing = Readiness(ReadinessState.RECONCILING, "WriteFailed", "")
+    clock = None
+    outcomes = ""
+    for seconds, is_awaited, seen in steps:
+        judgement = compute_rollout_status(
+            seen,
+            3,
+            waiting=failing if is_awaited else None,
+            previous_progress=clock,
+            deadline_seconds=600,
+            now=after(seconds),
+            has_template=has_template,
+        )
+        clock = judgement.progress
+        outcomes += judgement.outcome[0]
+    return outcomes
+
+
+def test_a_write_that_lands_late_gives_the_workloads_controller_a_deadline_of_its_own():
+    unseen = workload(3, is_observed=False, pods=ReplicaCounts(2, 2, 2, 2))
+    steps = [(0, True, workload(2)), (600, False, unseen), (1199, False, unseen), (1200, False, unseen)]
+    assert follow_write(*steps) == "IIIF"
+
+
+@pytest.mark.parametrize(("replicas", "has_template", "outcomes"), [(3, True, "II"), (2, True, "IF"), (3, False, "IF")])
+def test_a_write_that_never_lands_is_no_failure_if_it_would_only_stamp(replicas, has_template, outcomes):
+    steps = [(seconds, True, workload(replicas)) for seconds in (0, 600)]
+    assert follow_write(*steps, has_template=has_template) == outcomes
+
+
 def test_the_deadline_runs_again_from_the_end_of_an_outage():
     assert follow((0, 3, 1), (900, 5, 3), (1499, 5, 3), (1500, 5, 3), watched_since=after(899)) == "IIIF"
 

@@ -70,6 +70,7 @@ def _assess_rollout(view: DeploymentView, resolved: Resolution, errors: WriteErr
         deadline_seconds=service.spec.progress_deadline_seconds,
         now=now,
         watched_since=view.watched_since,
+        has_template=not errors and not list_outdated_children(view),
     )
     is_same_generation = service.status.observed_generation == service.metadata.generation
     rollout = compute_status(previous_progress=service.status.progress if is_same_generation else None)

@@ -50,14 +50,17 @@ def compute_rollout_status(
     deadline_seconds: int,
     now: datetime,
     watched_since: datetime | None = None,
+    has_template: bool = True,
 ) -> RolloutStatus:
     """Return how far `workload` has got toward `desired` available pods.
 
     `waiting` says why this view of the workload does not reflect the latest spec yet. While it is set, the pod counts
     say nothing about that spec. `previous_progress` is the progress that was last recorded for the same generation.
-    `watched_since` is when the caller began to follow the workload without a break.
+    `watched_since` is when the caller began to follow the workload without a break. `has_template` says whether the
+    workload has the template that is being rolled out.
     """
     pods = workload.pods if workload else ReplicaCounts()
+    has_spec = workload is not None and has_template and workload.replicas == desired
     if waiting is None and not (workload and workload.is_observed):
         waiting = _AWAITING_WORKLOAD
     remaining = pods.count_remaining(desired)
@@ -65,9 +68,15 @@ def compute_rollout_status(
         message = "1 pod is available" if desired == 1 else f"all {desired} pods are available"
         return RolloutStatus(Readiness(ReadinessState.READY, RolloutReason.AVAILABLE, message), WorkflowStatus.SUCCESS)
 
+    if waiting and workload and has_spec and workload.is_observed and remaining == 0:
+        # Only our own stamp is missing. That keeps this from being a Success, and is no reason for a Failure.
+        return RolloutStatus(waiting, is_held_back=True)
+
     current = Progress(time=now, desired=desired)
     if workload and not waiting:
         current = Progress(time=now, desired=desired, remaining=remaining, spec_hash=workload.spec_hash)
+    elif workload and waiting is _AWAITING_WORKLOAD:
+        current = Progress(time=now, desired=desired, spec_hash=workload.spec_hash)
     if previous_progress and _is_clock_running(previous_progress, current, workload, watched_since):
         progress = _update_progress(previous_progress, current)
     else:
@@ -103,6 +112,9 @@ def _is_clock_running(
 
 def _update_progress(previous: Progress, current: Progress) -> Progress:
     """Only a new low of `remaining` restarts the deadline, so flapping pods or a flapping autoscaler never do."""
+    if current.spec_hash and previous.spec_hash is None and previous.remaining is None:
+        # Our write has only now reached the workload, whose controller has had no time for it.
+        return current
     if current.remaining is None:
         return previous
     if previous.remaining is None:
