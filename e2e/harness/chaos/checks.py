@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from e2e.harness.chaos.backup import remove_orphans
 from e2e.harness.namespace import condition
 from e2e.harness.observer.history import History, get_version
 from e2e.harness.observer.resolution import resolve
@@ -16,6 +17,7 @@ def check_at_rest(ns, fleet, is_active):
         ns.activate(failover, is_active)
     for failover in fleet.policies:
         ns.wait_status(FAILOVERS, failover, phase="Active" if is_active else "Standby")
+    remove_orphans(ns)
     for name in fleet.tiers:
         eventually(partial(_check_service, ns, fleet, name, is_active))
 
