@@ -17,7 +17,7 @@ _RESOURCES = {value.kind: value for value in vars(resources).values() if isinsta
 _READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 _NO_NODE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "1 Insufficient cpu."}
 _UNSCHEDULABLE = {"phase": "Pending", "conditions": [_NO_NODE]}
-_FAILED_CREATE = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "denied by policy"}
+_FAILED_CREATE = {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate"}
 _REACTION_SECONDS = 0.05
 
 
@@ -44,6 +44,7 @@ class FailoverCluster:
         self.never_shrinks = set()
         # The most pods that admission allows, by service.
         self.max_pods = {}
+        self.refusal = "denied by policy"
         self._pod_numbers = count()
         self._is_sync_due = False
         self.server.put(NAMESPACES, {"metadata": {"name": "shop"}})
@@ -220,7 +221,7 @@ class FailoverCluster:
             "updatedReplicas": desired,
             "readyReplicas": ready,
             "availableReplicas": ready,
-            "conditions": [_FAILED_CREATE] if is_refused else [],
+            "conditions": [_FAILED_CREATE | {"message": self.refusal}] if is_refused else [],
         }
         if deployment.get("status") != status:
             self.server.edit(DEPLOYMENTS, f"shop/{name}", {"status": status})

@@ -150,6 +150,22 @@ def test_nothing_is_shed_or_asked_for_beyond_a_quota(env, cluster):
     assert not any(raw.get("status", {}).get("capacity", {}).get("needed") for raw in history)
 
 
+def test_a_workload_that_a_quota_refused_is_made_to_try_again_once_there_is_room_and_ever_more_rarely(env, cluster):
+    cluster.max_pods["pay"] = 2
+    cluster.refusal = "exceeded quota: quota, requested: pods=1"
+    cluster.start(8, {"pay": (2, 0)})
+    put_all(env.server, quota(hard={"pods": "2"}, status={"used": {"pods": "2"}}))
+    cluster.activate()
+    env.advance(30)
+    assert cluster.list_counts("pay") == [2, 4]
+    env.server.edit(RESOURCE_QUOTAS, "shop/quota", {"spec": {"hard": {"pods": "4"}}})
+    env.advance(4)
+    assert cluster.list_counts("pay") == [2, 4, 3, 4]
+    env.advance(60)
+    assert 2 <= cluster.list_counts("pay").count(3) <= 5
+    assert cluster.replicas == {"pay": 4}
+
+
 def test_a_blocked_raise_quotes_its_workload_or_the_scheduler(env, cluster):
     cluster.max_pods["denied"] = 1
     cluster.start(3, {"denied": (1, 0), "pay": (2, 0)}, progressDeadlineSeconds=20)

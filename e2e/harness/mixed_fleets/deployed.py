@@ -142,6 +142,7 @@ class DeployedFleet:
         return True
 
     def _have_statuses_settled(self):
+        self._mark_lost_pods()
         self._have_pods_settled()
         pods = self.count_pods()
         scales = {raw["metadata"]["name"]: raw for raw in self._watches.list(resources.SERVICE_SCALES, self.name)}
@@ -184,8 +185,12 @@ class DeployedFleet:
         self._dead_nodes.add(name)
         self.cluster.merge_patch(NODES, key, _NOT_READY, "status")
         self._wait(lambda: not self._are_nodes_open())
+
+    def _mark_lost_pods(self):
+        """The kubelet may undo this once, if it hears of the pod before it hears that it is offline."""
         for pod in self.list_pods():
-            if pod["spec"].get("nodeName") == name:
+            conditions = {condition["type"]: condition["status"] for condition in pod["status"].get("conditions", ())}
+            if self.classify(pod) == LOST and conditions.get("Ready") == "True":
                 self.cluster.strategic_patch(PODS, Key.of(pod), _NOT_READY, "status")
 
     def _add_limits(self):

@@ -11,9 +11,10 @@ tier needs the room, which `giving_back` simulates for the verdict. `unknown_roo
 from looking free. Where sheds are steered, `steering` names the pods to mark, and forecasts the shed.
 
 `refusals` takes out of the demand the pods that cannot be created, by `limit_ranges` or by `quota_allocation`, which
-also finds what must go to make room in a quota. `recent_changes` says when a quota's usage may lag. `lost_nodes` takes
-out the room of nodes that are not ready, and `causes` says why a service waits. `peaks` turns the input into what it
-would be at the peak, and `placement` puts pods that do not exist yet on nodes.
+also finds what must go to make room in a quota. `recent_changes` says when a quota's usage may lag, and
+`creation_retries` when a workload should try again. `lost_nodes` takes out the room of nodes that are not ready, and
+`causes` says why a service waits. `peaks` turns the input into what it would be at the peak, and `placement` puts pods
+that do not exist yet on nodes.
 
 `assumptions` judges the same input without a zone, where `zone_spread` finds the pods that a spread would keep waiting.
 `totals` gives a plan, and a cluster, in cores and memory. `fewest_nodes` searches for the nodes that a fleet

@@ -27,10 +27,13 @@ class QuotaAllocation:
         """For the services that must be shed further."""
         self.holds: dict[Key, int] = {}
         """The pods that are left to each raised service whose floor must wait for a more critical one."""
+        self.creatable: set[Key] = set()
+        """The raised services with a pod to create that the quotas would admit now, before any more is freed."""
         self._demand = demand
         self._usages = [_QuotaUsage(quota, demand.capacity.references) for quota in quotas]
         raised = [service for service in services if service.is_raised]
         sheddable = [service for service in services if not service.is_raised]
+        self._has_room_now = {service.key for service in raised if self._explain_refusal(service, 1) is None}
         for service in sheddable:
             self._add(service, demand.count_pod_change(service, service.goal))
         self._admit_raised(raised)
@@ -78,6 +81,8 @@ class QuotaAllocation:
             counts = range(1, wanted + 1)
             admitted = bisect_left(counts, True, key=lambda count: self._explain_refusal(service, count) is not None)
             self.refused[service.workload] = RefusedPods(wanted - admitted, cause)
+        if admitted and service.key in self._has_room_now:
+            self.creatable.add(service.key)
         self._add(service, admitted)
         return admitted
 

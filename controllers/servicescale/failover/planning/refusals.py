@@ -19,6 +19,8 @@ class AdmittedShed(NamedTuple):
     shed: shedding.MinimumShed
     quota_holds: Mapping[Key, int]
     """As `QuotaAllocation.holds`."""
+    retryable: Collection[Key]
+    """The raised services whose pods a quota has refused, and would now admit."""
 
 
 def compute_admitted_shed(demand: FailoverDemand, changing: Collection[WorkloadRef] = ()) -> AdmittedShed:
@@ -32,11 +34,13 @@ def compute_admitted_shed(demand: FailoverDemand, changing: Collection[WorkloadR
     refused = dict(demand.refused)
     caps: dict[Key, int] = {}
     holds: dict[Key, int] = {}
+    retryable: set[Key] = set()
     for namespace, allocation in _allocate_quotas(demand):
         refused |= allocation.refused
         holds |= allocation.holds
         if namespace not in unsettled:
             caps |= allocation.caps
+            retryable |= allocation.creatable.intersection(demand.snapshot.creation_failures)
     for service in demand.raised:
         if service.key in holds and service.key.namespace in unsettled:
             holds[service.key] = max(holds[service.key], min(service.count, demand.count_existing(service.workload)))
@@ -45,7 +49,7 @@ def compute_admitted_shed(demand: FailoverDemand, changing: Collection[WorkloadR
         if (failure := demand.snapshot.creation_failures.get(service.key)) and service.workload in refused:
             refused[service.workload] = RefusedPods(refused[service.workload].count, failure)
     admitted = demand.exclude_refused(refused).cap_for_quotas(caps)
-    return AdmittedShed(admitted, shedding.compute_minimum_shed(admitted), holds)
+    return AdmittedShed(admitted, shedding.compute_minimum_shed(admitted), holds, retryable)
 
 
 def explain_limit_range_refusal(demand: FailoverDemand, service: PlannedService) -> str | None:

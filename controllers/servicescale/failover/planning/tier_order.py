@@ -19,6 +19,7 @@ from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.cluster.scale_down import PodsByWorkload
 from servicescale.failover.floors import BY_RULES, FloorOrder
 from servicescale.failover.planning import shedding
+from servicescale.failover.planning.creation_retries import compute_retry_floors
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import AdmittedShed
@@ -43,7 +44,8 @@ class OrderedRaise(NamedTuple):
 
 
 def order_raise(admitted: AdmittedShed) -> OrderedRaise:
-    demand, shed, quota_holds = admitted
+    demand, shed, quota_holds, _ = admitted
+    retry_floors = compute_retry_floors(admitted)
     services = [service for service in demand.raised if not service.is_stuck]
     is_contested = bool(shed.unplaced) and len({service.tier for service in services}) > 1
     held_floors = {}
@@ -62,6 +64,8 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
         if service.key in held_floors:
             order = FloorOrder(IntentReason.YIELDING, held_floors[service.key])
             limits[service.workload] = _count_serving(demand, service, order.replicas)
+        elif service.key in retry_floors:
+            order = FloorOrder(IntentReason.YIELDING, retry_floors[service.key])
         elif service.floor_with_replacements is not None:
             order = FloorOrder(IntentReason.REPLACING, service.floor_with_replacements)
         if order != service.floor_order:

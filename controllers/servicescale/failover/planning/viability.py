@@ -88,7 +88,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     if oversized := check_size(demand):
         goals = {service.key: service.goal for service in demand.services}
         return ViabilityReport(demand.services, goals, (), 0, [oversized])
-    demand, shed, _ = compute_admitted_shed(demand)
+    demand, shed, *_ = compute_admitted_shed(demand)
     caps = shed.caps
     # An engaged Failover sheds step by step, and its verdict needs no forecast.
     if demand.failover.status.shed_steering and not demand.failover.is_in_progress(demand.now):
