@@ -11,7 +11,7 @@ from servicescale.failover.planning import manifest_objects, oneshot, simulation
 from servicescale.manifests.reader import Manifest
 from servicescale.runtime import resources
 from servicescale.runtime.errors import ApiError
-from tests.builders import NOW
+from tests.builders import NOW, after
 from tests.failover.builders import (
     CATALOG,
     OURS,
@@ -312,6 +312,31 @@ def test_nothing_is_shed_for_pods_that_a_limit_range_refuses(env, rule, refusal)
 def test_a_default_limit_below_a_request_makes_the_pod_invalid(env):
     report = plan_both_ways(env, node("n", 4), PAY, limit_range(default={"cpu": "500m"}))
     assert list_issues(report) == [("LimitRange", "pay", True)]
+
+
+def vertical_scale(name, cpu):
+    spec = {"targetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}}
+    status = {
+        "conditions": [{"type": "RecommendationProvided", "status": "True", "lastTransitionTime": after(0)}],
+        "recommendation": {"containerRecommendations": [{"containerName": "app", "target": {"cpu": cpu}}]},
+        "podRequests": {"cpu": cpu},
+    }
+    return [manifest(OURS, "VerticalScale", name, spec, status=status)]
+
+
+@pytest.mark.parametrize(("hard", "issues"), [(4, []), (3, [("ResourceQuota", "quota", True)])])
+@pytest.mark.parametrize("recommended", ["500m", "4"])
+def test_a_shed_pod_gives_back_the_quota_that_it_holds_and_not_what_is_recommended(env, recommended, hard, issues):
+    limit = quota(hard={"cpu": str(hard)}, status={"used": {"cpu": "4"}})
+    report = plan_both_ways(env, node("n", 50), PAY, service("low", 5, "nn"), vertical_scale("low", recommended), limit)
+    assert (planned_counts(report)["low"], list_issues(report)) == (0, issues)
+
+
+def test_a_shed_pod_gives_back_no_default_that_came_after_it(env):
+    parts = [node("n", 50), service("pay", 0, "nn", limits={"cpu": "1"}), service("low", 5, "nn")]
+    limit = quota(hard={"limits.cpu": "2"}, status={"used": {"limits.cpu": "2"}})
+    report = plan_both_ways(env, *parts, limit, limit_range(default={"cpu": "2"}))
+    assert (planned_counts(report)["low"], list_issues(report)) == (2, [("ResourceQuota", "quota", True)])
 
 
 def test_a_stateful_set_is_shed_from_its_highest_ordinal(env):

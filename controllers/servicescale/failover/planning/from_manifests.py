@@ -169,6 +169,7 @@ def _read_samples(
         if key := snapshot.sample_pods.get(workload):
             with pod_manifests[key].fields() as fields:
                 sample = NextPod(sample.pod, compute_limits(fields), AdmissionProfile.of_pod(fields))
+            sample = sample._replace(existing=sample)
         samples[workload] = sample.apply_defaults(defaults.get(pod.namespace))
     return samples
 
@@ -187,5 +188,6 @@ def _merge_next_pods(
             containers = sample.profile.containers
             profile = replace(profile, has_finalizers=profile.has_finalizers or sample.profile.has_finalizers)
             profile = replace(profile, containers=containers, overhead=overhead, priority_class=priority_class)
-        next_pods[workload] = template.grow_to(sample)._replace(profile=profile)
+        existing = sample.existing or template
+        next_pods[workload] = template.grow_to(sample)._replace(profile=profile, existing=existing)
     return next_pods

@@ -16,6 +16,8 @@ class NextPod(NamedTuple):
     profile: AdmissionProfile = AdmissionProfile()
     template_containers: tuple[ContainerAmounts, ...] = ()
     """Empty unless the template has been read. `profile` may be that of a pod, which has the defaults of its day."""
+    existing: "NextPod | None" = None
+    """One of the workload's pods as it is, with no later default, template or recommendation."""
 
     def apply_defaults(self, defaults: ContainerDefaults | None) -> "NextPod":
         """Return the pod as the LimitRanges of its namespace will complete it."""
@@ -25,7 +27,8 @@ class NextPod(NamedTuple):
         total = profile.sum_containers()
         pod = replace(self.pod, requests=compute_max_resources(self.pod.requests, total.requests))
         template = AdmissionProfile(self.template_containers).apply_defaults(defaults)
-        return NextPod(pod, compute_max_resources(self.limits, total.limits), profile, template.containers)
+        limits = compute_max_resources(self.limits, total.limits)
+        return self._replace(pod=pod, limits=limits, profile=profile, template_containers=template.containers)
 
     def grow_to(self, other: "NextPod") -> "NextPod":
         """Return this pod with the larger of each of the two pods' requests and limits."""

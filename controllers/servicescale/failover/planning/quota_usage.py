@@ -23,6 +23,9 @@ class PodCountChange(NamedTuple):
 def compute_usage_change(quota: Quota, change: PodCountChange, references: References) -> Counter[str]:
     """Return what the pods, and the volume claims that come with them, add to the usage of a quota."""
     next_pod = change.next_pod
+    if change.added < 0 and next_pod.existing:
+        # A deleted pod gives back what it holds, whatever its successor would get.
+        next_pod = next_pod.existing
     usage: Counter[str] = Counter()
     if quota.covers_pod(next_pod.pod, next_pod.profile):
         charge = compute_pod_charge(next_pod.pod.requests, next_pod.limits, next_pod.profile.overhead)

@@ -100,7 +100,8 @@ class WorkloadReader:
             profile = profile.with_claim_templates(template.profile)
         if template and template.profile.is_parallel:
             profile = replace(profile, is_parallel=True)
-        next_pod = NextPod(pod, newest.template.limits, profile).apply_defaults(defaults)
+        existing = NextPod(pod, newest.template.limits, profile)
+        next_pod = existing._replace(existing=existing).apply_defaults(defaults)
         if template and cached and cached.revision == _get_revision(newest):
             return _add_from_template(next_pod, template, defaults)
         return next_pod
