@@ -339,6 +339,24 @@ def test_a_shed_pod_gives_back_no_default_that_came_after_it(env):
     assert (planned_counts(report)["low"], list_issues(report)) == (2, [("ResourceQuota", "quota", True)])
 
 
+def test_the_containers_of_a_pod_with_resources_of_its_own_get_the_defaults_too(env):
+    pay = service("pay", 0, "nn", pod={"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}})
+    assert list_issues(plan_both_ways(env, node("n", 4), pay, limit_range(max={"cpu": "2"}))) == []
+
+
+def test_a_limit_range_does_not_count_a_pods_overhead(env):
+    pay = service("pay", 0, "nn", limits={"cpu": "1"}, pod={"overhead": {"cpu": "250m"}})
+    assert list_issues(plan_both_ways(env, node("n", 5), pay, limit_range(type="Pod", max={"cpu": "1"}))) == []
+
+
+@pytest.mark.parametrize(("kept", "issues"), [("data-db-1", []), ("data-db-2", [("LimitRange", "db", True)])])
+def test_a_limit_range_does_not_judge_a_claim_that_was_kept(env, kept, issues):
+    rule = limit_range(type="PersistentVolumeClaim", max={"storage": "1Mi"})
+    db = stateful_service("db", 0, "n")
+    db[1]["spec"]["failoverMaxReplicas"] = 2
+    assert list_issues(plan_both_ways(env, node("n", 4), db, kept_claim(kept, "a"), rule)) == issues
+
+
 def test_a_stateful_set_is_shed_from_its_highest_ordinal(env):
     pay = service("pay", 0, "nn", pod={"nodeSelector": {ZONE: "a"}})
     parts = [node("n", 4), node("m", 8, "b"), pay, stateful_service("queue", 5, "mnnm")]

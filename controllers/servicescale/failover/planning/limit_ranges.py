@@ -1,6 +1,7 @@
 """Whether a LimitRange refuses a new pod, or the claims that come with it."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
@@ -8,7 +9,7 @@ from typing import Self
 from nodepack import format_quantity
 from nodepack.quantity import CPU, MEMORY, parse_capped_quantity
 from servicescale.api.keys import Json, Key
-from servicescale.cluster.convert.admission import ContainerAmounts
+from servicescale.cluster.convert.admission import ClaimRequest, ContainerAmounts
 from servicescale.cluster.convert.resources import read_amounts
 from servicescale.failover.planning.next_pod import NextPod
 from servicescale.manifests.fields import Fields
@@ -37,10 +38,10 @@ class CreationLimits:
             rules += [(item.string("type"), rule) for rule in _parse_rules(item)]
         return cls(Key(metadata.string("namespace", "default"), metadata.string("name", None)), tuple(rules))
 
-    def explain_refusal(self, next_pod: NextPod) -> str | None:
+    def explain_refusal(self, next_pod: NextPod, new_claims: Sequence[ClaimRequest]) -> str | None:
         """`next_pod` must have the namespace's defaults."""
         for bounded_type, rule in self.rules:
-            for amounts in _list_amounts(next_pod, bounded_type):
+            for amounts in _list_amounts(next_pod, new_claims, bounded_type):
                 request = amounts.requests.get(rule.resource, 0)
                 limit = amounts.limits.get(rule.resource)
                 # Only a default can put a container's limit below its request, and it makes the pod invalid.
@@ -78,15 +79,16 @@ def _parse_ratios(section: Fields) -> dict[str, Fraction]:
     return ratios
 
 
-def _list_amounts(next_pod: NextPod, bounded_type: str) -> list[ContainerAmounts]:
+def _list_amounts(next_pod: NextPod, new_claims: Sequence[ClaimRequest], bounded_type: str) -> list[ContainerAmounts]:
     profile = next_pod.profile
     if bounded_type == _CONTAINER:
         # A pod that exists has the defaults of the day when it was created.
         return list(next_pod.template_containers or profile.containers)
     if bounded_type == _POD:
-        return [ContainerAmounts(next_pod.pod.requests, next_pod.limits)]
+        requests = Counter(next_pod.pod.requests) - Counter(profile.overhead)
+        return [ContainerAmounts(requests, next_pod.limits)]
     if bounded_type == _CLAIM:
-        sizes = [{_STORAGE: claim.storage} for claim in (*profile.claim_templates, *profile.ephemeral_claims)]
+        sizes = [{_STORAGE: claim.storage} for claim in new_claims]
         return [ContainerAmounts(size, size) for size in sizes]
     return []
 

@@ -21,13 +21,17 @@ class NextPod(NamedTuple):
 
     def apply_defaults(self, defaults: ContainerDefaults | None) -> "NextPod":
         """Return the pod as the LimitRanges of its namespace will complete it."""
-        if defaults is None or self.profile.has_pod_level_resources:
+        if defaults is None:
             return self
         profile = self.profile.apply_defaults(defaults)
         total = profile.sum_containers()
         pod = replace(self.pod, requests=compute_max_resources(self.pod.requests, total.requests))
         template = AdmissionProfile(self.template_containers).apply_defaults(defaults)
-        limits = compute_max_resources(self.limits, total.limits)
+        if profile.has_pod_level_resources:
+            # The pod's own limit holds, whatever those of its containers add up to.
+            limits = {**total.limits, **self.limits}
+        else:
+            limits = compute_max_resources(self.limits, total.limits)
         return self._replace(pod=pod, limits=limits, profile=profile, template_containers=template.containers)
 
     def grow_to(self, other: "NextPod") -> "NextPod":

@@ -30,7 +30,7 @@ def compute_usage_change(quota: Quota, change: PodCountChange, references: Refer
     if quota.covers_pod(next_pod.pod, next_pod.profile):
         charge = compute_pod_charge(next_pod.pod.requests, next_pod.limits, next_pod.profile.overhead)
         usage.update(_multiply(charge, change.added))
-    for claim, count in _count_new_claims(change, references):
+    for claim, count in count_new_claims(change, references):
         if count and quota.covers_claim(claim):
             usage.update(_multiply(compute_claim_charge(claim, references.default_storage_class), count))
     return usage
@@ -60,7 +60,7 @@ def describe_unspecified(quota: Quota, change: PodCountChange) -> str | None:
     return f"ResourceQuota {quota.key} requires {', '.join(unspecified)} of each container of {change.workload.key}"
 
 
-def _count_new_claims(change: PodCountChange, references: References) -> Iterator[tuple[ClaimRequest, int]]:
+def count_new_claims(change: PodCountChange, references: References) -> Iterator[tuple[ClaimRequest, int]]:
     """A StatefulSet keeps the claims of the pods that it deletes, and a pod that comes back uses them again."""
     profile = change.next_pod.profile
     for claim in profile.ephemeral_claims:

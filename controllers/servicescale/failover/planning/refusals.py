@@ -9,6 +9,7 @@ from servicescale.failover.planning import shedding
 from servicescale.failover.planning.demand import FailoverDemand, RefusedPods
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.quota_allocation import QuotaAllocation
+from servicescale.failover.planning.quota_usage import PodCountChange, count_new_claims
 from servicescale.failover.planning.quotas import Quota
 from servicescale.workloads.refs import WorkloadRef
 
@@ -55,9 +56,15 @@ def compute_admitted_shed(demand: FailoverDemand, changing: Collection[WorkloadR
 def explain_limit_range_refusal(demand: FailoverDemand, service: PlannedService) -> str | None:
     next_pod = demand.capacity.next_pods.get(service.workload)
     limit_ranges = demand.capacity.limit_ranges.get(service.key.namespace)
-    if not limit_ranges or next_pod is None or not demand.count_uncreated(service.workload, service.goal):
+    if not limit_ranges or next_pod is None or service.workload in demand.oversized:
         return None
-    return next(filter(None, (limit_range.explain_refusal(next_pod) for limit_range in limit_ranges)), None)
+    uncreated = demand.count_uncreated(service.workload, service.goal)
+    if not uncreated:
+        return None
+    change = PodCountChange(service.workload, next_pod, demand.count_existing(service.workload), uncreated)
+    new_claims = [claim for claim, count in count_new_claims(change, demand.capacity.references) if count]
+    refusals = (limit_range.explain_refusal(next_pod, new_claims) for limit_range in limit_ranges)
+    return next(filter(None, refusals), None)
 
 
 def _find_refused_outright(demand: FailoverDemand) -> dict[WorkloadRef, RefusedPods]:
