@@ -5,7 +5,8 @@ candidates to remove, and the replacements to launch first. `controllers` builds
 
 Choosing a command:
 
-1. `state` holds the informer caches, and `activity` the time of each node's last pod event.
+1. `state` holds the informer caches, and `activity` the recent pod events of each node and pool. `expendable` says
+   which pods need no other place.
 2. `candidates` turns the caches into a frozen snapshot: each node's methods or blockers (`protections`, `backoffs`,
    `growth`), each pool's allowance (`budgets`), and the capacity that pods in transit will take (`pending_moves`).
 3. `methods` computes the next command from the snapshot. `churn_guard` stops consolidation that saves nothing.
