@@ -131,3 +131,16 @@ def test_a_raise_past_the_limit_is_named_and_does_not_keep_the_others_from_their
     assert (by_name(decision.caps), decision.capacity.needed) == ({"batch": 2}, {"shop/pay": 4})
     assert by_name(decision.wait_causes)["typo"].message == f"no room is made for it, since {message}"
     assert assess_active(huge, demand.snapshot, demand.capacity, NOW) == ("Unknown", "NotModelled", f"east: {message}")
+
+
+@pytest.mark.parametrize(
+    ("count", "max_pods", "caps"),
+    [(4, 12, {}), (4, 14, {"reports": 6}), (6, 14, {}), (6, 15, {"reports": 7}), (4, 16, {"reports": 8})],
+)
+def test_a_shed_tier_is_restored_only_as_far_as_its_quota_has_room(count, max_pods, caps):
+    """The pods of a count that has just been restored do not exist yet."""
+    services = [engaged_service("pay", 8, 4, 0, on="n" * 8), engaged_service("reports", 4, 8, 3, on="nnnn")]
+    orders = {Key("shop", "reports"): count}
+    demand = build_engaged_demand(node("n", 50), *services, pod_quota(max_pods, 12), orders=orders, shed=RETURNING)
+    decision = plan_active(demand.failover, demand.snapshot, demand.capacity, NOW, may_restore=True)
+    assert by_name(decision.caps) == caps

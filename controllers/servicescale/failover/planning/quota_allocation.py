@@ -5,7 +5,7 @@ it cannot add back must go, to leave its quota to a more critical pod.
 """
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -128,6 +128,31 @@ class QuotaAllocation:
         return PodCountChange(workload, next_pod, self._demand.count_existing(workload), pods)
 
 
+class QuotaRoom:
+    """Hands out what the quotas have left, to whoever asks first."""
+
+    def __init__(self, demand: FailoverDemand) -> None:
+        self._demand = demand
+        self._usages: defaultdict[str, list[_QuotaUsage]] = defaultdict(list)
+        for quota in demand.capacity.quotas:
+            self._usages[quota.key.namespace].append(_QuotaUsage(quota, demand.capacity.references))
+
+    def take(self, service: PlannedService, existing: int, pods: int) -> int:
+        """Take room for up to so many pods beyond `existing`, and return how many have room."""
+        usages = self._usages[service.key.namespace]
+        next_pod = self._demand.capacity.next_pods[service.workload]
+
+        def is_refused(count: int) -> bool:
+            change = PodCountChange(service.workload, next_pod, existing, count)
+            # Amounts that a template leaves out may come from a webhook, so only an excess counts.
+            return any(usage.describe_excess(change) for usage in usages)
+
+        admitted = bisect_left(range(1, pods + 1), True, key=is_refused)
+        for usage in usages:
+            usage.add(PodCountChange(service.workload, next_pod, existing, admitted))
+        return admitted
+
+
 class _QuotaUsage:
     """What the services so far add to the usage of one quota."""
 
@@ -156,7 +181,8 @@ class _QuotaUsage:
         return not any(self._quota.describe_excesses(total))
 
     def explain_refusal(self, change: PodCountChange) -> str | None:
-        if problem := describe_unspecified(self._quota, change):
-            return problem
+        return describe_unspecified(self._quota, change) or self.describe_excess(change)
+
+    def describe_excess(self, change: PodCountChange) -> str | None:
         total = {name: self.added[name] + amount for name, amount in self.compute_change(change).items()}
         return next(self._quota.describe_excesses(total), None)

@@ -16,6 +16,7 @@ from servicescale.api.scale import FAILOVER_PRIORITY, Intent
 from servicescale.failover import policy
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
+from servicescale.failover.planning.quota_allocation import QuotaRoom
 from servicescale.failover.results import FailbackCapacity
 
 # Each service's pods are offered to the packer in so many parts, so that a tier's services share scarce room.
@@ -28,6 +29,8 @@ class _Restorable(NamedTuple):
     service: PlannedService
     missing: int
     """How many pods it would gain with its cap at its base."""
+    admitted: int
+    """How many of those its quotas have room for."""
 
 
 class _StepPods(NamedTuple):
@@ -56,7 +59,7 @@ def compute_restored_caps(demand: FailoverDemand) -> dict[Key, int]:
     if not placed:
         placed = _place_restored_pods(demand, others, replace(cluster, pools=()))
     caps = {}
-    for service, missing in restorable:
+    for service, missing, _ in restorable:
         if count := placed[service.key]:
             caps[service.key] = service.base if count == missing else service.count + count
     return caps
@@ -68,6 +71,7 @@ def _list_restorable(demand: FailoverDemand) -> list[_Restorable]:
     may_all_return = _is_recently_edited(failover, demand.now) and not policy.sheds_all(failover)
     # A restored pod would take the quota that a refused pod of a raised tier is waiting for.
     refusing_namespaces = {workload.key.namespace for workload in demand.refused}
+    quota_room = _compute_quota_room(demand)
     restorable = []
     for service in demand.sheddable:
         if service.key.namespace in refusing_namespaces:
@@ -77,9 +81,20 @@ def _list_restorable(demand: FailoverDemand) -> list[_Restorable]:
         if may_all_return or policy.is_restored_early(failover, service.tier):
             cap_at_base = Intent(max_replicas=service.base, priority=FAILOVER_PRIORITY)
             restored_count = demand.resolve_with(service.scale, cap_at_base).replicas or 0
-            if restored_count > service.count:
-                restorable.append(_Restorable(service, restored_count - service.count))
+            missing = max(0, restored_count - service.count)
+            if admitted := quota_room.take(service, service.count, missing):
+                restorable.append(_Restorable(service, missing, admitted))
     return restorable
+
+
+def _compute_quota_room(demand: FailoverDemand) -> QuotaRoom:
+    """The pods that the shed tiers have yet to create under their present caps come first."""
+    room = QuotaRoom(demand)
+    for service in demand.sheddable:
+        uncreated = demand.count_uncreated(service.workload, service.count)
+        if uncreated and service.workload in demand.capacity.next_pods:
+            room.take(service, demand.count_existing(service.workload), uncreated)
+    return room
 
 
 def _is_recently_edited(failover: Failover, now: datetime) -> bool:
@@ -110,9 +125,9 @@ def _place_restored_pods(demand: FailoverDemand, restorable: Sequence[_Restorabl
         waiting += demand.list_unscheduled(service.workload, service.count)
     groups = [_prioritize(replace(group, key=None), _BEFORE_ALL_TIERS) for group in waiting]
     for part in reversed(range(_PARTS_PER_SERVICE)):
-        for service, missing in restorable:
+        for service, _, admitted in restorable:
             pod = demand.capacity.next_pods[service.workload].pod
-            count = (missing + part) // _PARTS_PER_SERVICE
+            count = (admitted + part) // _PARTS_PER_SERVICE
             groups.append(_prioritize(PodGroup(str(service.key), pod, count, key=service.key), service.tier))
 
     plan = pack(groups, cluster, preferences=False, thorough=False)
