@@ -31,6 +31,11 @@ def _read_cost(pod):
     return int(pod["metadata"].get("annotations", {}).get(POD_DELETION_COST, 0))
 
 
+def _find_node(pod, free):
+    only = pod["spec"].get("nodeSelector", {}).get("kubernetes.io/hostname")
+    return next((node for node, cores in free.items() if cores > 0 and only in (None, node)), None)
+
+
 class FailoverCluster:
     """Each pod takes one core, is bound to the first node with room, and is ready at once.
 
@@ -204,7 +209,7 @@ class FailoverCluster:
         ready = 0
         for pod in living[:desired] + created:
             is_bound = "nodeName" in pod["spec"]
-            node_name = None if is_bound else next((node for node, cores in free.items() if cores > 0), None)
+            node_name = None if is_bound else _find_node(pod, free)
             if node_name:
                 free[node_name] -= 1
                 status = {"phase": "Running"} if name in self.never_ready else _READY

@@ -109,6 +109,21 @@ def test_a_floor_is_held_no_lower_than_its_base_and_not_for_ever(env, cluster, m
     wait_ready(cluster, pay=6, search=2)
 
 
+def test_a_floor_does_not_flap_when_the_pods_that_it_gives_back_make_no_room(env, cluster):
+    """The plan expects a pod on node-0 to go, and the ReplicaSet takes the one on node-1."""
+    cluster.add_node(3)
+    cluster.add_service("pay", 1, 0, pod={"nodeSelector": {"kubernetes.io/hostname": "node-0"}})
+    cluster.start(1, {"search": (2, 2)}, scaleUp=[{"tiers": [0], "percent": 100}, {"tiers": [2], "percent": 150}])
+    cluster.engage()
+    cluster.activate(percent={"0": 200})
+    env.advance(120)
+    assert cluster.list_counts("search") == [2, 3, 2, 3, 2]
+    assert "more critical tiers need the room" in cluster.blocked["search"]
+
+    cluster.activate(percent={"0": 100})
+    wait_ready(cluster, pay=1, search=3)
+
+
 def test_the_room_of_an_unreadable_pod_is_not_free(env, cluster):
     cluster.start(8, {"pay": (2, 0), "batch": (4, 5)})
     odd = workload("odd", 2, cpu="many", on=["node-0", "node-0"])[1:]

@@ -1,11 +1,14 @@
 """The floors that the planner moves away from the rules' value: up for lost pods, and down for more critical tiers."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from servicescale.api.failover import Failover
+from servicescale.api.keys import Key
 from servicescale.api.scale import Intent, ServiceScale
 from servicescale.failover.reasons import IntentReason
+
+_REVERSAL_WINDOW_SECONDS = 300
 
 
 class FloorOrder(NamedTuple):
@@ -14,6 +17,27 @@ class FloorOrder(NamedTuple):
 
 
 BY_RULES = FloorOrder(IntentReason.RULES)
+
+
+@dataclass(slots=True)
+class FloorReversals:
+    """Finds the floors that had to come down again soon after they went back up. Times are monotonic seconds."""
+
+    _raised_at: dict[Key, float] = field(default_factory=dict)
+    _reversed_at: dict[Key, float] = field(default_factory=dict)
+
+    def record(self, service: Key, previous: FloorOrder | None, order: FloorOrder, now: float) -> None:
+        was_yielding = previous is not None and previous.reason is IntentReason.YIELDING
+        is_yielding = order.reason is IntentReason.YIELDING
+        if previous and was_yielding and (not is_yielding or order.replicas > previous.replicas):
+            self._raised_at[service] = now
+        elif is_yielding and service in self._raised_at:
+            seconds_raised = now - self._raised_at.pop(service)
+            if seconds_raised < _REVERSAL_WINDOW_SECONDS:
+                self._reversed_at[service] = now
+
+    def list_recent(self, now: float) -> set[Key]:
+        return {service for service, time in self._reversed_at.items() if now - time < _REVERSAL_WINDOW_SECONDS}
 
 
 def read_floor_order(failover: Failover, intent: Intent | None) -> FloorOrder:

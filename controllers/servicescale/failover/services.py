@@ -39,6 +39,8 @@ class ServiceSnapshot:
     """The caps that the planner has ordered for this Failover."""
     ordered_floors: Mapping[Key, FloorOrder] = field(default_factory=dict)
     """The floors that the planner has ordered for this Failover."""
+    reversed_floors: Collection[Key] = ()
+    """The services whose floors lately went back up, and then had to come down again."""
     other_caps: Mapping[Key, int] = field(default_factory=dict)
     """The lowest cap that the planner has ordered on each service for any other Failover."""
     overdue_sheds: Collection[Key] = ()

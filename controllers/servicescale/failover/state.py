@@ -15,7 +15,7 @@ from servicescale.failover import policy
 from servicescale.failover.autoscaler_tracker import AutoscalerTracker
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.deadlines import CREATION_DEADLINE_SECONDS, SHED_DEADLINE_SECONDS, OverdueTracker
-from servicescale.failover.floors import FloorOrder
+from servicescale.failover.floors import FloorOrder, FloorReversals
 from servicescale.failover.policy import IntentMode
 from servicescale.failover.promotion_cache import PromotionCache
 from servicescale.failover.results import PlannerResult
@@ -71,6 +71,7 @@ class FailoverMemory:
     """The planner's caps for this generation of the spec."""
     ordered_floors: dict[Key, FloorOrder] = field(default_factory=dict)
     """The planner's floors for this generation of the spec."""
+    floor_reversals: FloorReversals = field(default_factory=FloorReversals)
     steered_sheds: SteeredSheds = field(default_factory=SteeredSheds)
     has_first_orders: bool = False
     """Whether the planner has answered for this generation of the spec, even if with no cap."""
@@ -97,6 +98,7 @@ class FailoverMemory:
         self.sheds = OverdueTracker(SHED_DEADLINE_SECONDS)
         self.raises = OverdueTracker(CREATION_DEADLINE_SECONDS)
         self.creation_failures = {}
+        self.floor_reversals = FloorReversals()
         self.steered_sheds.forget_lateness()
 
 
@@ -109,6 +111,7 @@ class ActivationState:
       until then the status keeps the previous result and the bounds stay as they are.
     - how long the raised tiers have had their nodes, so restoring a shed tier waits its few seconds again.
     - since when pods have been expected to go or come, so their deadlines start again.
+    - which floors went up and down again, so each may do that once more.
     - what each HPA lately asked for. A floor past an HPA's maximum stays for one more stabilization window.
     - the pods that were chosen for a shed. Those that were marked stay so until that shed ends.
     - why a write failed, until the write fails again.
@@ -179,6 +182,7 @@ class ActivationState:
             write_errors=dict(self._write_errors),
             ordered_caps=dict(own.ordered_caps),
             ordered_floors=dict(own.ordered_floors),
+            reversed_floors=own.floor_reversals.list_recent(self._clock.monotonic()),
             other_caps=other_caps,
             overdue_sheds=own.sheds.overdue,
             overdue_raises=own.raises.overdue,
@@ -216,7 +220,9 @@ class ActivationState:
             return
         memory = self.get(failover)
         memory.ordered_caps.update(caps)
-        memory.ordered_floors.update(floors or {})
+        for key, order in (floors or {}).items():
+            memory.floor_reversals.record(key, memory.ordered_floors.get(key), order, self._clock.monotonic())
+            memory.ordered_floors[key] = order
         memory.steered_sheds.update(victims or {}, self._clock.monotonic())
         self.caps_ordered.send(failover, [*caps, *(floors or ())])
         if not memory.has_first_orders:

@@ -5,7 +5,7 @@ and a less critical tier's floor goes down to the pods that it has room for.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from itertools import groupby
 from typing import NamedTuple
@@ -31,6 +31,7 @@ from servicescale.workloads.refs import WorkloadRef
 # An autoscaler that the planner cannot read adds nodes only for pending pods. So a floor that has been held for this
 # long goes back up, unless a more critical pod still wants the room.
 _MAX_HOLD = timedelta(minutes=5)
+_KEPT_DOWN = WaitCause("it stays there for now, as it has gone up and had to come down again", is_stuck=True)
 
 
 class OrderedRaise(NamedTuple):
@@ -111,12 +112,17 @@ class _RoomByTier:
     def compute_held_floors(self) -> dict[Key, int]:
         floors: dict[Key, int] = {}
         is_room_wanted = False
+        has_critical_pending = False
         for position, services in enumerate(self._tiers):
             workloads = {service.workload for service in services} - self._giving_back
             groups = [group for group in self._demand.unscheduled_raised if group.key in workloads]
             unplaced = self._schedule(groups, self._tiers[position + 1 :])
             held = [service for service in services if self._is_held(service, is_room_wanted=is_room_wanted)]
-            floors |= self._compute_floors(held, unplaced, may_grow=not is_room_wanted)
+            # A workload picks its own victims, so what it gave back may have made no room. Without this check its floor
+            # would go up, and down for another try, without end.
+            kept_down = self._demand.snapshot.reversed_floors if has_critical_pending else ()
+            floors |= self._compute_floors(held, unplaced, kept_down, may_grow=not is_room_wanted)
+            has_critical_pending = has_critical_pending or bool(groups)
             if sum(group.count for group in unplaced) < sum(group.count for group in groups):
                 is_room_wanted = True
         return floors
@@ -164,7 +170,12 @@ class _RoomByTier:
         return [victim for _, victim in ranked]
 
     def _compute_floors(
-        self, services: Sequence[PlannedService], unplaced: Sequence[PodGroup], *, may_grow: bool
+        self,
+        services: Sequence[PlannedService],
+        unplaced: Sequence[PodGroup],
+        kept_down: Collection[Key],
+        *,
+        may_grow: bool,
     ) -> dict[Key, int]:
         if not services:
             return {}
@@ -180,7 +191,7 @@ class _RoomByTier:
         floors = {}
         for service in services:
             workload = service.workload
-            must_wait = service.is_yielding and not may_grow
+            must_wait = service.is_yielding and (not may_grow or service.key in kept_down)
             if short[workload] <= launchable[workload] and workload not in self._giving_back and not must_wait:
                 continue
             floor = _convert_to_floor(demand, service, scheduled.count_scheduled(workload) + launchable[workload])
@@ -188,6 +199,8 @@ class _RoomByTier:
                 floor = min(floor, service.floor_order.replicas)
             if demand.resolve_with_floor(service.scale, floor) < service.goal + demand.count_added_for_lost(service):
                 floors[service.key] = floor
+                if may_grow and service.key in kept_down:
+                    self.wait_causes.setdefault(service.key, _KEPT_DOWN)
         return floors
 
     def _index_pods(self) -> PodsByWorkload:
