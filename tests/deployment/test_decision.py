@@ -88,6 +88,22 @@ def test_only_a_refusal_of_the_content_is_a_failure(status, outcome):
     assert build_status(view(), {Child.WORKLOAD: ApiError(status, "no")}, NOW)[0].workflow_status == outcome
 
 
+@pytest.mark.parametrize(
+    ("child", "arguments", "outcome"),
+    [
+        (Child.SCALE, {"stamp": "service/4"}, "InProgress"),
+        (Child.SCALE, {"stamp": "service/4", "overlay": {"deployment": pin(4)}, "count": 4}, "Failure"),
+        (Child.WORKLOAD, {"deployment_stamp": GenerationRef("service", 4)}, "Failure"),
+    ],
+)
+def test_a_write_that_keeps_failing_is_a_failure_only_if_the_pods_depend_on_it(child, arguments, outcome):
+    service = SERVICE
+    for seconds in (0, 600):
+        status, _ = build_status(view(service=service, **arguments), {child: ApiError(500, "no")}, after(seconds))
+        service = replace(service, status=status)
+    assert status.workflow_status == outcome
+
+
 def test_nothing_is_written_over_another_owner_or_a_newer_generation():
     assert list_outdated_children(DeploymentView(SERVICE, None)) == [Child.WORKLOAD]
     assert (

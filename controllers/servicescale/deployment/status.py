@@ -5,6 +5,7 @@ from functools import partial
 
 from servicescale.api.conditions import STALLED, Readiness, WorkflowStatus, build_conditions
 from servicescale.api.deployment import HELD_AT_ZERO, DeploymentStatus, ServiceDeployment
+from servicescale.api.scale import DEPLOYMENT
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.deployment.decision import Child, WriteErrors, find_write_blocker, list_outdated_children
 from servicescale.deployment.reasons import DeploymentReason
@@ -70,7 +71,7 @@ def _assess_rollout(view: DeploymentView, resolved: Resolution, errors: WriteErr
         deadline_seconds=service.spec.progress_deadline_seconds,
         now=now,
         watched_since=view.watched_since,
-        has_template=not errors and not list_outdated_children(view),
+        has_template=_has_reached_children(view),
     )
     is_same_generation = service.status.observed_generation == service.metadata.generation
     rollout = compute_status(previous_progress=service.status.progress if is_same_generation else None)
@@ -81,6 +82,13 @@ def _assess_rollout(view: DeploymentView, resolved: Resolution, errors: WriteErr
         message = "the update strategy keeps every pod on an older template, so this template has run nowhere"
         return RolloutStatus(Readiness.reconciling(HELD_AT_ZERO, message))
     return rollout
+
+
+def _has_reached_children(view: DeploymentView) -> bool:
+    """Whether the template, the count and the budget are written. The ServiceScale may still lack our stamp."""
+    intent = view.owned_scale.spec.intents.get(DEPLOYMENT) if view.owned_scale else None
+    has_count = intent is not None and intent.replicas == view.service.spec.replicas
+    return has_count and set(list_outdated_children(view)) <= {Child.SCALE}
 
 
 def _is_awaiting_scale_controller(view: DeploymentView) -> bool:
