@@ -17,7 +17,6 @@ def check_at_rest(ns, fleet, is_active):
         ns.activate(failover, is_active)
     for failover in fleet.policies:
         ns.wait_status(FAILOVERS, failover, phase="Active" if is_active else "Standby")
-    remove_orphans(ns)
     for name in fleet.tiers:
         eventually(partial(_check_service, ns, fleet, name, is_active))
 
@@ -34,6 +33,8 @@ def check_raised_without_overrides(ns, fleet):
 
 
 def _check_service(ns, fleet, name, is_active):
+    # A kube-controller-manager whose watches are still broken goes on creating pods for Deployments that are gone.
+    remove_orphans(ns)
     required = set()
     optional = set()
     for failover, policy in fleet.policies.items():
