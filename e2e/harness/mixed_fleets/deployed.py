@@ -135,7 +135,8 @@ class DeployedFleet:
     def _have_pods_settled(self):
         pods = self.count_pods()
         for service in self.fleet.services:
-            settled = sum(pods[service.name, state] for state in (READY, UNREADY, UNSCHEDULABLE, LOST))
+            living = [pod for pod in self.list_pods(service) if "deletionTimestamp" not in pod["metadata"]]
+            settled = sum(self.classify(pod) in (READY, UNREADY, UNSCHEDULABLE, LOST) for pod in living)
             # Under OrderedReady a StatefulSet creates no pod beyond one that has no node.
             is_ordered = service.kind == design.STATEFUL_SET and not service.is_parallel
             assert settled == service.count or (is_ordered and pods[service.name, UNSCHEDULABLE]), (service, pods)
