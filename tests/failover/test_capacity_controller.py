@@ -166,6 +166,18 @@ def test_a_workload_that_a_quota_refused_is_made_to_try_again_once_there_is_room
     assert cluster.replicas == {"pay": 4}
 
 
+def test_the_next_tier_is_shed_when_a_shed_for_a_quota_has_no_effect(env, cluster):
+    cluster.max_pods["pay"] = 2
+    cluster.refusal = "exceeded quota: quota, requested: pods=1"
+    cluster.never_shrinks.add("batch")
+    cluster.start(20, {"pay": (2, 0), "batch": (2, 5), "reports": (4, 4)})
+    put_all(env.server, quota(hard={"pods": "8"}, status={"used": {"pods": "8"}}))
+    cluster.activate()
+    env.advance(25)
+    assert cluster.replicas == {"pay": 4, "batch": 0, "reports": 4}
+    cluster.wait_replicas(timeout=20, reports=2)
+
+
 def test_a_blocked_raise_quotes_its_workload_or_the_scheduler(env, cluster):
     cluster.max_pods["denied"] = 1
     cluster.start(3, {"denied": (1, 0), "pay": (2, 0)}, progressDeadlineSeconds=20)

@@ -176,9 +176,9 @@ class CapacityController(Controller[Key]):
         memory = self._state.get(failover)
         outstanding = decision.outstanding
         now = self.clock.monotonic()
-        # While no raised pod waits for a node, nothing is gained by giving up on a shed. That also keeps every tier
+        # While no raised pod waits for room, nothing is gained by giving up on a shed. That also keeps every tier
         # from being shed in turn while kube-controller-manager is down.
-        memory.sheds.update(outstanding.to_remove, now, may_expire=outstanding.has_pending_raised)
+        memory.sheds.update(outstanding.to_remove, now, may_expire=outstanding.is_raise_waiting)
         memory.sheds.restart([*decision.caps, *decision.floors])
         memory.raises.update(outstanding.to_create, now)
 

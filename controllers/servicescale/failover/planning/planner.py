@@ -33,8 +33,8 @@ class OutstandingPods:
 
     to_remove: Mapping[Key, int]
     to_create: Mapping[Key, int]
-    has_pending_raised: bool
-    """Whether a raised pod exists and has no node."""
+    is_raise_waiting: bool
+    """Whether a raised pod exists and has no node, or has been refused, as by a quota that a shed should free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +138,8 @@ def _count_outstanding(demand: FailoverDemand) -> OutstandingPods:
         elif (excess := demand.scheduled.count_scheduled(service.workload) - service.count) > 0:
             to_remove[service.key] = excess
     has_pending_raised = any(service.workload in demand.pending for service in demand.raised)
-    return OutstandingPods(to_remove, to_create, has_pending_raised)
+    has_refused_raised = any(key in demand.snapshot.creation_failures for key in to_create)
+    return OutstandingPods(to_remove, to_create, has_pending_raised or has_refused_raised)
 
 
 def _compute_needed(demand: FailoverDemand) -> dict[str, int]:
