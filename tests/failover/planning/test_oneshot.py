@@ -273,6 +273,13 @@ def test_only_an_ordered_stateful_set_waits_for_one_of_its_pods(env, fault, poli
     assert list_issues(plan_both_ways(env, node("n", 4), PAY, queue)) == issues
 
 
+@pytest.mark.parametrize(("resource", "issues"), [("pods", []), ("count/pods", [("ResourceQuota", "quota", True)])])
+def test_a_shed_pod_with_a_finalizer_stays_an_object(env, resource, issues):
+    limit = quota(hard={resource: "4"}, status={"used": {resource: "4"}})
+    low = hold_pod(service("low", 5, "nn"), "finalizer")
+    assert list_issues(plan_both_ways(env, node("n", 8), PAY, low, limit)) == issues
+
+
 def test_a_pod_long_past_its_grace_period_keeps_its_room(env):
     stuck = hold_pod(workload("old", 0, on="n"), "stuck")
     assert list_issues(plan_both_ways(env, node("n", 4), PAY, stuck)) == NO_ROOM

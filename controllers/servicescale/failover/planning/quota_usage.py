@@ -8,7 +8,7 @@ from nodepack import Resources
 from servicescale.cluster.convert.admission import ClaimRequest
 from servicescale.cluster.convert.references import References
 from servicescale.failover.planning.next_pod import NextPod
-from servicescale.failover.planning.quotas import Quota, compute_claim_charge, compute_pod_charge
+from servicescale.failover.planning.quotas import POD_OBJECTS, Quota, compute_claim_charge, compute_pod_charge
 from servicescale.workloads.refs import WorkloadRef
 
 
@@ -29,6 +29,8 @@ def compute_usage_change(quota: Quota, change: PodCountChange, references: Refer
     usage: Counter[str] = Counter()
     if quota.covers_pod(next_pod.pod, next_pod.profile):
         charge = compute_pod_charge(next_pod.pod.requests, next_pod.limits, next_pod.profile.overhead)
+        if _may_outlive_deletion(change):
+            del charge[POD_OBJECTS]
         usage.update(_multiply(charge, change.added))
     for claim, count in count_new_claims(change, references):
         if count and quota.covers_claim(claim):
@@ -60,11 +62,17 @@ def describe_unspecified(quota: Quota, change: PodCountChange) -> str | None:
     return f"ResourceQuota {quota.key} requires {', '.join(unspecified)} of each container of {change.workload.key}"
 
 
+def _may_outlive_deletion(change: PodCountChange) -> bool:
+    """A pod with a finalizer stops, but its object and its ephemeral claims stay until someone else removes that."""
+    return change.added < 0 and change.next_pod.profile.has_finalizers
+
+
 def count_new_claims(change: PodCountChange, references: References) -> Iterator[tuple[ClaimRequest, int]]:
     """A StatefulSet keeps the claims of the pods that it deletes, and a pod that comes back uses them again."""
     profile = change.next_pod.profile
-    for claim in profile.ephemeral_claims:
-        yield claim, change.added
+    if not _may_outlive_deletion(change):
+        for claim in profile.ephemeral_claims:
+            yield claim, change.added
     key = change.workload.key
     first_new = profile.first_ordinal + change.existing
     ordinals = range(first_new, first_new + change.added)
