@@ -81,7 +81,8 @@ def check_policy(cluster, account, unranked, owned):
 def test_the_chosen_pods_go_and_a_mixed_fleet_keeps_to_its_plan(steering, operator, cluster, bare_ns):
     ns = bare_ns
     with ThreadPoolExecutor(1) as pool, closing(Region(ns)) as region:
-        fleet = pool.submit(run_fleet, cluster, 7)
+        # Wherever its pods first land, this fleet lacks five cores for its raise.
+        fleet = pool.submit(run_fleet, cluster, 78)
         # Left to itself, the ReplicaSet would begin with the node that has most of its pods.
         wanted = region.node(4, "a")
         crowded = region.node(4, "b")

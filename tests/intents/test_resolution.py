@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from e2e.harness import observer
+from e2e.harness.observer import resolution as observer
 from servicescale.api.scale import Intent
 from servicescale.intents.resolution import drop_expired, explain, resolve, resolve_baseline, summarize
 from tests.builders import NOW, after, cap, floor, pin
