@@ -272,6 +272,10 @@ class FailoverDemand:
     def resolve_with_floor(self, scale: ServiceScale, floor: int) -> int:
         return self.resolve_with(scale, Intent(min_replicas=floor, priority=FAILOVER_PRIORITY)).replicas or 0
 
+    def resolve_without_raise(self, service: PlannedService) -> int:
+        """Return a raised service's count once it has given back all of its raise."""
+        return self.resolve_with_floor(service.scale, min(service.base, service.limit))
+
     def find_stuck_reason(self, scale: ServiceScale) -> str | None:
         if scale.spec.suspend:
             return "it is suspended"

@@ -68,7 +68,7 @@ def _list_victims(
     generator = random.Random(seed)
     ranked = []
     for service in services:
-        lowest = demand.resolve_with_floor(service.scale, min(service.base, service.limit))
+        lowest = demand.resolve_without_raise(service)
         slots = scheduled.find_victims(service.workload, lowest, rank=lambda _: generator.random())
         for position, slot in enumerate(slots):
             ranked.append(((-service.tier, (position + 0.5) / len(slots)), service.workload, slot))

@@ -62,7 +62,7 @@ class QuotaAllocation:
         demand = self._demand
         if service.is_stuck or not demand.can_give_back(service):
             return 0
-        lowest = demand.resolve_with_floor(service.scale, min(service.base, service.limit))
+        lowest = demand.resolve_without_raise(service)
         return max(0, min(service.goal, demand.count_existing(service.workload)) - lowest)
 
     def _put_back(self, service: PlannedService, pods: int) -> int:

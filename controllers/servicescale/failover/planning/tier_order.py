@@ -161,7 +161,7 @@ class _RoomByTier:
         scheduled = self._index_pods()
         ranked = []
         for service in filter(self._demand.can_give_back, services):
-            lowest = self._demand.resolve_with_floor(service.scale, min(service.base, service.limit))
+            lowest = self._demand.resolve_without_raise(service)
             running = min(service.goal, scheduled.count_scheduled(service.workload))
             slots = scheduled.find_victims(service.workload, keep=0)[: max(0, running - lowest)]
             for already_gone, slot in enumerate(slots, start=service.goal - running):
