@@ -4,7 +4,7 @@ import pytest
 
 from servicescale.failover.planning import assumptions, planner
 from servicescale.runtime.resources import DEPLOYMENTS, FAILOVERS, NODES, PODS, RESOURCE_QUOTAS, SERVICE_SCALES
-from tests.failover.builders import RETURNING, quota, workload
+from tests.failover.builders import RETURNING, limit_range, quota, workload
 from tests.failover.simulated_cluster import put_all
 
 
@@ -264,3 +264,39 @@ def test_routine_statuses_wait_for_the_pods_of_a_large_failover(env, cluster):
         ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
         env.server.edit(PODS, f"shop/{pod['metadata']['name']}", ready)
     cluster.wait_phase("Active", timeout=0.5)
+
+
+def test_workloads_whose_reads_hang_delay_no_shed_by_more_than_five_seconds(env, cluster):
+    """`denied` has no pod, so its template is read, and so is its FailedCreate."""
+    cluster.max_pods["denied"] = 0
+    cluster.start(14, {"denied": (1, 0), "pay": (2, 0), "batch": (12, 4)}, shed=RETURNING, progressDeadlineSeconds=5)
+    env.server.hang(verb="get", resource=DEPLOYMENTS, times=None)
+    cluster.process.restart()
+    env.advance(0.5)
+    cluster.activate()
+    cluster.wait_replicas(timeout=5, batch=10)
+    for percent, pause in ((300, 2), (400, 7), (500, 11), (600, 6)):
+        env.advance(pause)
+        shed_so_far = cluster.replicas["batch"]
+        cluster.activate(percent={"0": percent})
+        env.wait_until(lambda before=shed_so_far: cluster.replicas["batch"] < before, timeout=5)
+
+
+@pytest.mark.parametrize("fault", ["hang", "fail"])
+def test_a_template_that_cannot_be_read_makes_the_verdict_unknown_until_it_can(env, cluster, fault):
+    put_all(env.server, limit_range(default={"memory": "1Gi"}))
+    injected = getattr(env.server, fault)(verb="get", resource=DEPLOYMENTS, name="pay", times=None)
+    cluster.start(4, {"pay": (2, 0), "batch": (2, 5)})
+    assert get_verdict(cluster) == ("Unknown", "Unreadable")
+    assert cluster.get_condition("Viable")["message"].startswith("shop/pay: the pod template of Deployment/pay")
+    injected.clear()
+    env.wait_until(lambda: get_verdict(cluster) == ("True", "Fits"), timeout=20)
+
+
+def test_a_template_that_cannot_be_read_stops_no_shed(env, cluster):
+    put_all(env.server, limit_range(default={"memory": "1Gi"}))
+    env.server.fail(403, verb="get", resource=DEPLOYMENTS, times=None)
+    cluster.start(4, {"pay": (2, 0), "batch": (2, 5)})
+    cluster.activate()
+    cluster.wait_replicas(timeout=1, pay=4, batch=0)
+    env.wait_until(lambda: get_verdict(cluster) == ("True", "Fits"))

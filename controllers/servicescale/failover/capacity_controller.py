@@ -58,6 +58,7 @@ _MAX_STANDBY_VERDICT_AGE = timedelta(seconds=10)
 # Resyncs catch the changes that no watch reports: a template, a deadline, a capacity shortage that ends.
 _ENGAGED_RESYNC_SECONDS = 5
 _STANDBY_RESYNC_SECONDS = 30
+_UNREAD_TEMPLATE_RESYNC_SECONDS = 5
 _MIN_RESYNC_SECONDS = 0.5
 _NOT_READY_RETRY_SECONDS = 0.25
 # How soon a Karpenter that is installed later is noticed.
@@ -70,6 +71,10 @@ _MAX_BROKEN_SECONDS = 10
 
 # How often the workloads that create no pods are asked why.
 _FAILURE_READ_SECONDS = 10
+# How long a reconcile waits for reads of workloads, which the next shed waits for in turn. An engaged one reads in
+# three steps at most, and any other in one.
+_MAX_ENGAGED_READ_WAIT_SECONDS = 1
+_MAX_READ_WAIT_SECONDS = 3
 
 _ENGAGED_PRIORITY = 0
 _STANDBY_PRIORITY = 1
@@ -127,10 +132,12 @@ class CapacityController(Controller[Key]):
         from servicescale.failover.planning.peaks import list_planned_scales
         from servicescale.failover.planning.planner import plan_standby
 
-        await cluster.read_templates(list_planned_scales(failover, self._state.list_scales(failover)))
+        scales = list_planned_scales(failover, self._state.list_scales(failover))
+        await cluster.read_templates(scales, _MAX_READ_WAIT_SECONDS)
+        resync = _UNREAD_TEMPLATE_RESYNC_SECONDS if cluster.has_unread_template(scales) else _STANDBY_RESYNC_SECONDS
         result = await self._run_planner(plan_standby, failover, cluster)
         self._state.publish_result(failover, result)
-        return Requeue(max(_STANDBY_RESYNC_SECONDS, self._compute_delay(failover)), _STANDBY_PRIORITY)
+        return Requeue(max(resync, self._compute_delay(failover)), _STANDBY_PRIORITY)
 
     async def _reconcile_engaged(self, failover: Failover, cluster: "PlannerCaches") -> Requeue:
         from servicescale.failover.planning.planner import plan_active
@@ -141,7 +148,7 @@ class CapacityController(Controller[Key]):
         stable_seconds = self.clock.monotonic() - memory.last_short_at
         may_restore = failover.status.phase is Phase.ACTIVE and stable_seconds >= _MIN_STABLE_SECONDS
         if may_restore:
-            await cluster.read_templates(self._list_capped_scales(failover))
+            await cluster.read_templates(self._list_capped_scales(failover), _MAX_ENGAGED_READ_WAIT_SECONDS)
         async with self._ordering:
             decision = await self._run_planner(partial(plan_active, may_restore=may_restore), failover, cluster)
             # A cache that broke during the plan may have been stale at its start.
@@ -191,7 +198,9 @@ class CapacityController(Controller[Key]):
             memory.next_failure_read_at = now + _FAILURE_READ_SECONDS
             scales = [scale for key in memory.raises.overdue if (scale := self._scales.get(key))]
             since = failover.status.activated_at or self.clock.now()
-            memory.creation_failures = await cluster.read_creation_failures(scales, since)
+            memory.creation_failures = await cluster.read_creation_failures(
+                scales, since, _MAX_ENGAGED_READ_WAIT_SECONDS
+            )
 
     def _get_live_verdict(self, failover: Failover) -> Viability | None:
         result = self._state.get(failover).result
@@ -208,7 +217,10 @@ class CapacityController(Controller[Key]):
             if message := _describe_broken_cache(unhealthy):
                 self._publish_live_verdict(failover, _build_unknown_verdict(message), started)
             return
-        await cluster.read_templates(policy.list_raised_scales(failover, self._state.list_scales(failover)))
+        raised = policy.list_raised_scales(failover, self._state.list_scales(failover))
+        await cluster.read_templates(raised, _MAX_ENGAGED_READ_WAIT_SECONDS)
+        # The wait for reads takes no CPU, and must not lengthen the pause before the next verdict.
+        started = self.clock.monotonic()
         try:
             viability = await self._call_planner(assess_active, failover, cluster)
         except Exception:
@@ -227,7 +239,7 @@ class CapacityController(Controller[Key]):
     async def _reconcile_failback(self, failover: Failover, cluster: "PlannerCaches") -> Requeue:
         from servicescale.failover.planning.planner import plan_failback
 
-        await cluster.read_templates(self._list_capped_scales(failover))
+        await cluster.read_templates(self._list_capped_scales(failover), _MAX_READ_WAIT_SECONDS)
         result = await self._run_planner(plan_failback, failover, cluster)
         self._state.publish_result(failover, result)
         return Requeue(_ENGAGED_RESYNC_SECONDS)

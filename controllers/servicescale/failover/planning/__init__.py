@@ -1,10 +1,10 @@
 """The failover planner: whether the raised tiers fit, what must be shed for them, and what can be given back.
 
 `from_cluster` (with `karpenter`) and `from_manifests` each build the same input, a `snapshot` of the capacity beside
-one of the services. Where pods do not show a workload's `next_pod`, `workload_reader` reads its template. Everything
-after that is pure. `demand` computes each `planned_service` and the pods that lack a node. From the demand, `shedding`
-finds the least shed, `restore` what may come back, and `viability` the verdict, to which `issues` adds what stands in
-the way besides room, with `quotas` and `quota_usage`.
+one of the services. Where pods do not show a workload's `next_pod`, `workload_reader` reads its template, through
+`background_reads`. Everything after that is pure. `demand` computes each `planned_service` and the pods that lack a
+node. From the demand, `shedding` finds the least shed, `restore` what may come back, and `viability` the verdict, to
+which `issues` adds what stands in the way besides room, with `quotas` and `quota_usage`.
 
 While a Failover is engaged, `tier_order` moves floors: up by the pods on lost nodes, and down where a more critical
 tier needs the room, which `giving_back` simulates for the verdict. `unknown_room` keeps the room of an unreadable pod

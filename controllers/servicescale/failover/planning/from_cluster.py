@@ -45,6 +45,9 @@ from servicescale.workloads.refs import WorkloadRef
 
 T = TypeVar("T")
 
+# How long a plan outside the controller waits for templates. No shed waits for such a plan.
+_MAX_COMMAND_WAIT_SECONDS = 10
+
 
 class PlannerCaches:
     def __init__(self, factory: InformerFactory, karpenter_catalog: Sequence[InstanceType] = ()) -> None:
@@ -85,14 +88,19 @@ class PlannerCaches:
             self._karpenter_claims = self._factory.informer(karpenter.CLAIMS, KarpenterClaim.parse)
             self.informers += [self._karpenter_pools, self._karpenter_claims]
 
-    async def read_templates(self, scales: Iterable[ServiceScale]) -> None:
+    async def read_templates(self, scales: Iterable[ServiceScale], max_wait_seconds: float) -> None:
         """Read the templates of the services whose pods do not show what the next will be."""
         doubtful = (scale for scale in self._scales if self._workloads.may_wait_for_a_pod(WorkloadRef.of_target(scale)))
         wanted = {scale.metadata.key: scale for scale in (*scales, *doubtful)}
-        await self._workloads.read_templates(wanted.values(), group_by_namespace(self._limit_ranges))
+        await self._workloads.read_templates(wanted.values(), group_by_namespace(self._limit_ranges), max_wait_seconds)
 
-    async def read_creation_failures(self, scales: Sequence[ServiceScale], since: datetime) -> dict[Key, str]:
-        return await self._workloads.read_creation_failures(scales, since)
+    def has_unread_template(self, scales: Iterable[ServiceScale]) -> bool:
+        return any(self._workloads.explain_unread_template(WorkloadRef.of_target(scale)) for scale in scales)
+
+    async def read_creation_failures(
+        self, scales: Sequence[ServiceScale], since: datetime, max_wait_seconds: float
+    ) -> dict[Key, str]:
+        return await self._workloads.read_creation_failures(scales, since, max_wait_seconds)
 
     async def build_plan_input(
         self, failover: Failover, scales: Sequence[ServiceScale], autoscalers: Iterable[Autoscaler]
@@ -104,7 +112,7 @@ class PlannerCaches:
         namespaces = copy_namespace_labels(self.cluster_state.namespaces)
         services = build_service_snapshot(failover, scales, namespaces, autoscalers)
         services = replace(services, overdue_sheds=overdue)
-        await self.read_templates(list_planned_scales(failover, services.scales))
+        await self.read_templates(list_planned_scales(failover, services.scales), _MAX_COMMAND_WAIT_SECONDS)
         capacity = self.snapshot_capacity(failover, services.scales, self._factory.clock.now())
         return PlanInput(failover, services, capacity)
 
@@ -115,16 +123,20 @@ class PlannerCaches:
         state = self.cluster_state
         defaults = merge_defaults(self._defaults)
         next_pods = {}
+        unread_templates = {}
         for scale in scales:
             workload = WorkloadRef.of_target(scale)
             may_grow = scale.spec.tier is not None or policy.find_peak(scale) > scale.status.replicas
             if may_grow and (next_pod := self._workloads.find_next_pod(workload, defaults.get(workload.key.namespace))):
                 next_pods[workload] = next_pod.apply_recommendation(workload, self._recommended)
+            if cause := self._workloads.explain_unread_template(workload):
+                unread_templates[workload] = cause
         pending = [pod for pod in state.list_unbound_pods() if not pod.deleted and not pod.is_daemon_or_static]
         return CapacitySnapshot(
             cluster=self._build_cluster(failover, now),
             pending=state.group_pods(pending),
             next_pods=next_pods,
+            unread_templates=unread_templates,
             # The usage in a stale quota must not keep a raise from getting its room.
             quotas=list(self._quotas) if self._quotas.is_healthy else [],
             limit_ranges=group_by_namespace(self._limit_ranges) if self._limit_ranges.is_healthy else {},

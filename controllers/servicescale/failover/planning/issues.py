@@ -73,7 +73,8 @@ def _check_unreadable(demand: FailoverDemand) -> Iterator[PlanIssue]:
 
 def _check_peak(demand: FailoverDemand) -> Iterator[PlanIssue]:
     raised = [service.scale for service in demand.raised]
-    for key in sorted(set(demand.capacity.unknown_sizes) - {scale.metadata.key for scale in raised}):
+    already_named = {service.key for service in demand.raised if _check_template(demand, service)}
+    for key in sorted(set(demand.capacity.unknown_sizes) - already_named):
         message = "it would have more pods at its peak, and its pod template cannot be read"
         yield PlanIssue(PlanIssueKind.UNKNOWN_SIZE, str(key), message, is_blocking=True)
     for subject, scales in (("the raised tiers", raised), ("the services", demand.governing.values())):
@@ -154,9 +155,22 @@ def _check_service(demand: FailoverDemand, service: PlannedService) -> Iterator[
     if service.base == 1 and goal > 1 and spec.failover_max_replicas is None:
         message = f"it runs a single replica and would get {goal}; if it must be alone, set failoverMaxReplicas"
         yield PlanIssue(PlanIssueKind.SINGLE_REPLICA, name, message)
-    if service.workload not in demand.capacity.next_pods and demand.count_uncreated(service.workload, goal):
-        message = f"it has no pod, and the pod template of {spec.target_ref} cannot be read"
-        yield PlanIssue(PlanIssueKind.UNKNOWN_SIZE, name, message, is_blocking=True)
+    if issue := _check_template(demand, service):
+        yield issue
+
+
+def _check_template(demand: FailoverDemand, service: PlannedService) -> PlanIssue | None:
+    """A next pod that lacks what its template says may fit where the real one does not, and the reverse."""
+    has_next_pod = service.workload in demand.capacity.next_pods
+    cause = demand.capacity.unread_templates.get(service.workload)
+    if (has_next_pod and not cause) or not demand.count_uncreated(service.workload, service.goal):
+        return None
+    message = f"the pod template of {service.scale.spec.target_ref} cannot be read"
+    if cause:
+        message += f": {cause}"
+    if has_next_pod:
+        return PlanIssue(PlanIssueKind.UNREADABLE_OBJECT, str(service.key), message, is_blocking=True)
+    return PlanIssue(PlanIssueKind.UNKNOWN_SIZE, str(service.key), f"it has no pod, and {message}", is_blocking=True)
 
 
 def _may_not_scale_up(demand: FailoverDemand, service: PlannedService) -> bool:

@@ -79,7 +79,7 @@ def _add_pods(demand: FailoverDemand, grown: set[Key]) -> CapacitySnapshot:
         if next_pod := capacity.next_pods.get(workload):
             change = PodCountChange(workload, next_pod, demand.count_existing(workload), added)
             changes[workload.key.namespace].append(change)
-        elif added:
+        if added and (next_pod is None or workload in capacity.unread_templates):
             unknown_sizes.add(scale.metadata.key)
     check_peak_size(unscheduled)
     cluster, pending = place_pods(unscheduled, capacity.cluster)

@@ -36,6 +36,8 @@ class CapacitySnapshot:
     pending: Sequence[PodGroup] = ()
     """The pods that exist and have no node."""
     next_pods: Mapping[WorkloadRef, NextPod] = field(default_factory=dict)
+    unread_templates: Mapping[WorkloadRef, str] = field(default_factory=dict)
+    """Why each template that a next pod depends on was not read. That pod is then a guess, if there is one."""
     quotas: Sequence[Quota] = ()
     limit_ranges: Mapping[str, Sequence[CreationLimits]] = field(default_factory=dict)
     """By namespace."""

@@ -3,11 +3,11 @@
 Pods show most of what a plan needs, so few workloads are read, and none is watched.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from nodepack.requirements import NODE_NAME
@@ -21,22 +21,20 @@ from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.pod import StatePod
 from servicescale.cluster.well_known import POD_REVISION_LABELS
+from servicescale.failover.planning.background_reads import BackgroundReads
 from servicescale.failover.planning.next_pod import NextPod
 from servicescale.manifests.fields import Fields
 from servicescale.runtime import resources
-from servicescale.runtime.errors import ApiError
 from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.resources import Resource
-from servicescale.runtime.tasks import gather_limited
-from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
+from servicescale.workloads.informers import WorkloadKind, find_resource
 from servicescale.workloads.refs import WorkloadRef
 
 _MAX_TEMPLATE_AGE_SECONDS = 30
 # A template that only adds to what a pod shows is read again when a pod of another revision comes, or after this.
 _MAX_SAME_REVISION_AGE_SECONDS = 600
-_MAX_CONCURRENT_READS = 16
-# A plan waits so long for all its reads together, and then goes on with those that it has.
-_MAX_READ_SECONDS = 10
+# A FailedCreate that was read too late for one call still counts in the next.
+_MAX_FAILURE_AGE_SECONDS = 20
 # The reason of the condition ReplicaFailure, and of a StatefulSet's event, when the API server has refused a pod.
 _FAILED_CREATE = "FailedCreate"
 
@@ -51,7 +49,14 @@ class _CachedTemplate(NamedTuple):
     """Of the workload's newest pod at that time."""
 
 
+class _CreationFailure(NamedTuple):
+    message: str
+    read_at: float
+
+
 class WorkloadReader:
+    """A read that has not ended within `max_wait_seconds` goes on, and a later plan has its result."""
+
     def __init__(
         self, factory: InformerFactory, state: ClusterState, list_pods: Callable[[WorkloadRef], Sequence[StatePod]]
     ) -> None:
@@ -59,31 +64,48 @@ class WorkloadReader:
         self._state = state
         self._list_pods = list_pods
         self._templates: dict[WorkloadRef, _CachedTemplate] = {}
+        # The workloads whose next pod depends on a template that is not cached.
+        self._unread: set[WorkloadRef] = set()
+        self._failures: dict[Key, _CreationFailure] = {}
         self._resources: dict[WorkloadKind, Resource] = {}
+        self._template_reads = BackgroundReads(factory)
+        self._failure_reads = BackgroundReads(factory)
 
-    async def read_templates(self, scales: Iterable[ServiceScale], limited_namespaces: Collection[str]) -> None:
+    async def read_templates(
+        self, scales: Iterable[ServiceScale], limited_namespaces: Collection[str], max_wait_seconds: float
+    ) -> None:
         """Read the templates of the services whose pods do not show what the next will be.
 
         `limited_namespaces` have a LimitRange.
         """
-        wanted = [scale for scale in scales if self._needs_template(WorkloadRef.of_target(scale), limited_namespaces)]
-        await _read_all(self._refresh_template, wanted)
+        reads = []
+        for scale in scales:
+            workload = WorkloadRef.of_target(scale)
+            newest = self._find_newest_pod(workload)
+            depends_on_template = self._depends_on_template(workload, newest, limited_namespaces)
+            if depends_on_template and not self._has_template(workload, newest):
+                self._unread.add(workload)
+            else:
+                self._unread.discard(workload)
+            is_wanted = depends_on_template or workload in self._templates or self.may_wait_for_a_pod(workload)
+            if is_wanted and self._is_read_due(workload, newest):
+                reads.append((workload, partial(self._refresh_template, scale)))
+        await self._template_reads.run(reads, max_wait_seconds)
 
-    async def read_creation_failures(self, scales: Sequence[ServiceScale], since: datetime) -> dict[Key, str]:
+    def explain_unread_template(self, workload: WorkloadRef) -> str | None:
+        """Return why a template that `read_templates` needed is missing, if it is."""
+        return self._template_reads.explain_failure(workload) if workload in self._unread else None
+
+    async def read_creation_failures(
+        self, scales: Sequence[ServiceScale], since: datetime, max_wait_seconds: float
+    ) -> dict[Key, str]:
         """Return the message of each workload that reports FailedCreate. An event from before `since` is left out."""
-        failures = {}
-
-        async def read_failure(scale: ServiceScale) -> None:
-            with suppress(ApiError, UnsupportedKindError, ValueError):
-                workload = Fields(await self._read_workload(scale) or {})
-                message = _find_failure_condition(workload)
-                if workload and not message and is_stateful_set(WorkloadRef.of_target(scale)):
-                    message = await self._read_failure_event(WorkloadRef.of_target(scale), workload, since)
-                if message:
-                    failures[scale.metadata.key] = f"{_FAILED_CREATE}: {message}"
-
-        await _read_all(read_failure, scales)
-        return failures
+        reads = [(WorkloadRef.of_target(scale), partial(self._refresh_failure, scale, since)) for scale in scales]
+        await self._failure_reads.run(reads, max_wait_seconds)
+        oldest = self._factory.clock.monotonic() - _MAX_FAILURE_AGE_SECONDS
+        self._failures = {key: failure for key, failure in self._failures.items() if failure.read_at >= oldest}
+        wanted = {scale.metadata.key for scale in scales}
+        return {key: failure.message for key, failure in self._failures.items() if key in wanted}
 
     def find_next_pod(self, workload: WorkloadRef, defaults: ContainerDefaults | None) -> NextPod | None:
         """The newest pod is a better guide than the template, because it has been through admission."""
@@ -117,28 +139,54 @@ class WorkloadReader:
         """Prefer a pod that is not terminating."""
         return max(self._list_pods(workload), key=lambda pod: (not pod.deleted, pod.created), default=None)
 
-    def _needs_template(self, workload: WorkloadRef, limited_namespaces: Collection[str]) -> bool:
-        newest = self._find_newest_pod(workload)
-        cached = self._templates.get(workload)
-        age = self._factory.clock.monotonic() - cached.read_at if cached else 0
+    def _depends_on_template(
+        self, workload: WorkloadRef, newest: StatePod | None, limited_namespaces: Collection[str]
+    ) -> bool:
         if newest is None or newest.template.claims:
-            return cached is None or age > _MAX_TEMPLATE_AGE_SECONDS
-        if cached and cached.revision == _get_revision(newest) and age <= _MAX_SAME_REVISION_AGE_SECONDS:
-            return False
+            return True
         # A pod shows neither which of its amounts were defaults, nor whether its template names its node.
-        if workload.key.namespace in limited_namespaces or cached or self.may_wait_for_a_pod(workload):
+        if workload.key.namespace in limited_namespaces:
             return True
         same_revision = (pod for pod in self._list_pods(workload) if pod.template.owner == newest.template.owner)
         return bool(newest.node) and all(pod.node == newest.node for pod in same_revision)
 
+    def _has_template(self, workload: WorkloadRef, newest: StatePod | None) -> bool:
+        """Whether `find_next_pod` has a template to use, however old."""
+        cached = self._templates.get(workload)
+        if cached is None:
+            return False
+        return newest is None or bool(newest.template.claims) or cached.revision == _get_revision(newest)
+
+    def _is_read_due(self, workload: WorkloadRef, newest: StatePod | None) -> bool:
+        if not self._has_template(workload, newest):
+            return True
+        age = self._factory.clock.monotonic() - self._templates[workload].read_at
+        if newest is None or newest.template.claims:
+            return age > _MAX_TEMPLATE_AGE_SECONDS
+        return age > _MAX_SAME_REVISION_AGE_SECONDS
+
     async def _refresh_template(self, scale: ServiceScale) -> None:
+        """A template that cannot be read stays as it was last seen."""
         workload = WorkloadRef.of_target(scale)
         newest = self._find_newest_pod(workload)
         revision = _get_revision(newest) if newest else ()
-        # A template that cannot be read for a moment stays as it was last seen.
-        with suppress(ApiError, UnsupportedKindError):
-            next_pod = await self._read_template(scale)
-            self._templates[workload] = _CachedTemplate(next_pod, self._factory.clock.monotonic(), revision)
+        next_pod = await self._read_template(scale)
+        self._templates[workload] = _CachedTemplate(next_pod, self._factory.clock.monotonic(), revision)
+        self._unread.discard(workload)
+
+    async def _refresh_failure(self, scale: ServiceScale, since: datetime) -> None:
+        workload = WorkloadRef.of_target(scale)
+        message = None
+        with suppress(ValueError):
+            fields = Fields(await self._read_workload(scale) or {})
+            message = _find_failure_condition(fields)
+            if fields and not message and is_stateful_set(workload):
+                message = await self._read_failure_event(workload, fields, since)
+        if message:
+            now = self._factory.clock.monotonic()
+            self._failures[scale.metadata.key] = _CreationFailure(f"{_FAILED_CREATE}: {message}", now)
+        else:
+            self._failures.pop(scale.metadata.key, None)
 
     async def _read_workload(self, scale: ServiceScale) -> Json | None:
         api = self._factory.api
@@ -169,14 +217,6 @@ class WorkloadReader:
             if (timestamp := event.string("lastTimestamp")) and parse_time(timestamp) >= oldest:
                 recent.append((parse_time(timestamp), event.string("message")))
         return max(recent)[1] if recent else None
-
-
-async def _read_all(read: Callable[[ServiceScale], Awaitable[None]], scales: Sequence[ServiceScale]) -> None:
-    if not scales:
-        return
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_MAX_READ_SECONDS):
-            await gather_limited(read, scales, _MAX_CONCURRENT_READS)
 
 
 def _get_revision(pod: StatePod) -> _Revision:
