@@ -3,7 +3,7 @@
 from datetime import datetime
 from functools import partial
 
-from servicescale.api.conditions import STALLED, Readiness, WorkflowStatus, build_conditions
+from servicescale.api.conditions import RECONCILING, STALLED, Readiness, WorkflowStatus, build_conditions
 from servicescale.api.deployment import HELD_AT_ZERO, DeploymentStatus, ServiceDeployment
 from servicescale.api.scale import DEPLOYMENT
 from servicescale.api.scale_reasons import ScaleReason
@@ -163,5 +163,11 @@ def _explain_wait(view: DeploymentView, desired: int | None, errors: WriteErrors
     stalled = scale.status.find_condition(STALLED)
     if stalled and stalled.status == "True" and stalled.reason not in _TEMPORARY_SCALE_STALLS:
         return Readiness.stalled(DeploymentReason.SCALE_STALLED, f"the ServiceScale is stalled: {stalled.message}")
-    message = f"the workload is at {workload.replicas} and should be at {desired}"
+    reconciling = scale.status.find_condition(RECONCILING)
+    if reconciling and reconciling.status == "True" and reconciling.reason == ScaleReason.WRITE_FAILED:
+        return Readiness.reconciling(DeploymentReason.WRITE_FAILED, f"the ServiceScale {reconciling.message}")
+    if workload.replicas == desired:
+        message = "the workload has its count, and the scale controller has yet to confirm it"
+    else:
+        message = f"the workload is at {workload.replicas} and should be at {desired}"
     return Readiness.reconciling(DeploymentReason.SCALING, message)
