@@ -21,7 +21,6 @@ from servicescale.cluster.state.pod import StatePod
 from servicescale.deployment.children import ChildPdb
 from servicescale.eviction.pdb import Pdb
 from servicescale.failover.planning import karpenter, unknown_room
-from servicescale.failover.planning.limit_ranges import CreationLimits
 from servicescale.failover.planning.quotas import Quota
 from servicescale.federation.caches import _FailoverNeed
 from servicescale.runtime import flux, resources
@@ -49,7 +48,7 @@ PARSERS = {
     resources.PERSISTENT_VOLUMES: [storage._trim],
     resources.STORAGE_CLASSES: [storage._trim],
     resources.RESOURCE_QUOTAS: [Quota.parse],
-    resources.LIMIT_RANGES: [LimitRange.parse, CreationLimits.parse, ContainerDefaults.parse],
+    resources.LIMIT_RANGES: [LimitRange.parse, ContainerDefaults.parse],
     resources.PDBS: [Pdb.parse, ChildPdb.parse],
     resources.HPAS: [WorkloadRef.of_autoscaler, UtilizationHpa.parse, Autoscaler.parse],
     resources.SCALED_OBJECTS: [scaled_objects._parse_target],

@@ -4,7 +4,7 @@ import pytest
 
 from nodepack import Pod
 from servicescale.api.keys import Key
-from servicescale.sizing.limit_ranges import LimitRange
+from servicescale.sizing.limit_ranges import LimitRange, list_sizing_rules
 from servicescale.sizing.matching import RecommendedRequests, find_controlling_scale, list_targets
 from servicescale.sizing.resources import PodSize, apply_recommendation, find_policy_error
 from servicescale.webhooks.sizing import build_mutation
@@ -14,7 +14,7 @@ from tests.vertical.builders import GIB, advice, pod_spec, raw_pod, scale, size
 
 
 def limits(*items):
-    return LimitRange.parse({"metadata": {"namespace": "shop"}, "spec": {"limits": items}}).limits
+    return list_sizing_rules([LimitRange.parse({"metadata": {"name": "limits"}, "spec": {"limits": list(items)}})])
 
 
 def rule(kind="Container", **bounds):

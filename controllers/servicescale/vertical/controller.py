@@ -16,7 +16,7 @@ from servicescale.runtime.controller import Context, Controller, Requeue
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import LIMIT_RANGES, PODS, VERTICAL_SCALES
 from servicescale.runtime.status import write_status
-from servicescale.sizing.limit_ranges import LimitRange
+from servicescale.sizing.limit_ranges import LimitRange, list_sizing_rules
 from servicescale.sizing.matching import list_targets
 from servicescale.sizing.resources import find_policy_error, parse_cpu_and_memory
 from servicescale.vertical.failed_pods import FailedPods
@@ -72,7 +72,7 @@ class VerticalController(Controller[Key]):
         pods = caches.informer(PODS, VerticalPod.parse, UNFINISHED)
         self._pods_by_workload = pods.index(lambda pod: pod.workloads)
         ranges = caches.informer(LIMIT_RANGES, LimitRange.parse)
-        self._ranges_by_namespace = ranges.index(lambda limit_range: [limit_range.namespace])
+        self._ranges_by_namespace = ranges.index(lambda limit_range: [limit_range.key.namespace])
         self._cluster = ClusterState(caches)
         self._node_fit = NodeFit(self._cluster, self.clock)
         self._targets = TargetCaches(caches, self._enqueue_scales_of, self._enqueue_all)
@@ -199,7 +199,7 @@ class VerticalController(Controller[Key]):
         meta = scale.metadata
         pods = result.pods
         containers = result.recommendation.to_status()
-        limits = [rule for limit_range in self._ranges_by_namespace.get(meta.namespace) for rule in limit_range.limits]
+        limits = list_sizing_rules(self._ranges_by_namespace.get(meta.namespace))
         changes: list[SizeChange] = []
         if scale.spec.mode in UPDATING_MODES and not self.observe:
             changes = find_due_changes(pods, scale.spec, containers, limits, result.usage, now.timestamp())

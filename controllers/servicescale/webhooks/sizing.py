@@ -6,7 +6,7 @@ from servicescale.api.keys import Json
 from servicescale.api.vertical import SIZED_BY, VerticalScale
 from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.resources import LIMIT_RANGES, VERTICAL_SCALES
-from servicescale.sizing.limit_ranges import LimitRange, LimitRule
+from servicescale.sizing.limit_ranges import LimitRange, LimitRule, list_sizing_rules
 from servicescale.sizing.matching import find_controlling_scale, list_targets
 from servicescale.sizing.resources import PodSize, apply_recommendation
 from servicescale.webhooks.admission import Mutation
@@ -18,7 +18,7 @@ class PodSizing:
         scales = caches.informer(VERTICAL_SCALES, VerticalScale.parse)
         ranges = caches.informer(LIMIT_RANGES, LimitRange.parse)
         self._scales_by_target = scales.index(list_targets)
-        self._ranges_by_namespace = ranges.index(lambda limit_range: [limit_range.namespace])
+        self._ranges_by_namespace = ranges.index(lambda limit_range: [limit_range.key.namespace])
         self.required_caches = (scales, ranges)
 
     async def review(self, request: Json) -> Mutation | None:
@@ -33,7 +33,7 @@ class PodSizing:
         if scale is None:
             return None
         limit_ranges = self._ranges_by_namespace.get(namespace)
-        return build_mutation(pod, scale, [rule for limit_range in limit_ranges for rule in limit_range.limits])
+        return build_mutation(pod, scale, list_sizing_rules(limit_ranges))
 
 
 def build_mutation(pod: Json, scale: VerticalScale, limits: Sequence[LimitRule]) -> Mutation:

@@ -76,7 +76,7 @@ def test_an_oom_kill_between_two_samples_is_a_peak_at_the_limit(age, memory):
 
 
 def test_a_limit_range_forces_no_limit_under_the_peak():
-    change = find_change({0: (1, 2000)}, rules=[LimitRule("memory", False, maximum=1024 * MIB)])
+    change = find_change({0: (1, 2000)}, rules=[LimitRule("memory", "Container", maximum=1024 * MIB)])
     assert (change.wanted, change.held_by.reason) == (POD.asked, "LimitBelowPeak")
 
 

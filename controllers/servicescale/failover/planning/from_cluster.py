@@ -23,7 +23,7 @@ from servicescale.failover import policy
 from servicescale.failover.autoscaling import follows_autoscalers
 from servicescale.failover.planning import karpenter
 from servicescale.failover.planning.karpenter import KarpenterClaim
-from servicescale.failover.planning.limit_ranges import CreationLimits, group_by_namespace
+from servicescale.failover.planning.limit_ranges import group_by_namespace
 from servicescale.failover.planning.peaks import list_planned_scales
 from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.planning.recent_changes import RecentPodChanges
@@ -39,6 +39,7 @@ from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
 from servicescale.runtime.sync import require_sync
 from servicescale.runtime.tasks import Tasks
+from servicescale.sizing.limit_ranges import LimitRange
 from servicescale.sizing.matching import RecommendedRequests
 from servicescale.workloads.autoscalers import Autoscaler
 from servicescale.workloads.refs import WorkloadRef
@@ -59,7 +60,7 @@ class PlannerCaches:
         self._unknown_room = UnknownRoom(factory, self.cluster_state.pods)
         self._quotas = factory.informer(resources.RESOURCE_QUOTAS, Quota.parse)
         self._defaults = factory.informer(resources.LIMIT_RANGES, ContainerDefaults.parse)
-        self._limit_ranges = factory.informer(resources.LIMIT_RANGES, CreationLimits.parse)
+        self._limit_ranges = factory.informer(resources.LIMIT_RANGES, LimitRange.parse)
         self._pdbs = factory.informer(resources.PDBS, Pdb.parse)
         vertical_scales = factory.informer(resources.VERTICAL_SCALES, VerticalScale.parse)
         self._scales = factory.informer(resources.SERVICE_SCALES, ServiceScale.parse)

@@ -18,12 +18,13 @@ from servicescale.api.vertical import VerticalScale
 from servicescale.cluster.convert.admission import ContainerDefaults, merge_defaults
 from servicescale.cluster.manifest_index import DeclaredWorkload, ManifestIndex
 from servicescale.eviction.pdb import Pdb
-from servicescale.failover.planning.limit_ranges import CreationLimits, group_by_namespace
+from servicescale.failover.planning.limit_ranges import group_by_namespace
 from servicescale.intents.resolution import resolve_baseline
 from servicescale.manifests.reader import Manifest
 from servicescale.manifests.unknown_fields import refuse_unknown_fields
 from servicescale.runtime import resources
 from servicescale.runtime.resources import SCALED_OBJECTS, Resource
+from servicescale.sizing.limit_ranges import LimitRange
 from servicescale.workloads.autoscalers import Autoscaler
 from servicescale.workloads.kinds import SCALABLE_KINDS, GroupKind, find_kind, parse_group
 from servicescale.workloads.refs import WorkloadRef
@@ -149,12 +150,12 @@ def read_container_defaults(manifests: Sequence[Manifest]) -> dict[str, Containe
     return merge_defaults(limit_ranges)
 
 
-def read_limit_ranges(manifests: Sequence[Manifest]) -> dict[str, list[CreationLimits]]:
+def read_limit_ranges(manifests: Sequence[Manifest]) -> dict[str, list[LimitRange]]:
     """Return the LimitRanges by namespace."""
     limit_ranges = []
     for manifest in select_kind(manifests, resources.LIMIT_RANGES):
         with manifest.fields():
-            limit_ranges.append(CreationLimits.parse(manifest.raw))
+            limit_ranges.append(LimitRange.parse(manifest.raw))
     return group_by_namespace(limit_ranges)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from servicescale.api.keys import Key
 from servicescale.failover.planning import shedding
 from servicescale.failover.planning.demand import FailoverDemand, RefusedPods
+from servicescale.failover.planning.limit_ranges import explain_refusal
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.quota_allocation import QuotaAllocation
 from servicescale.failover.planning.quota_usage import PodCountChange, count_new_claims
@@ -63,7 +64,7 @@ def explain_limit_range_refusal(demand: FailoverDemand, service: PlannedService)
         return None
     change = PodCountChange(service.workload, next_pod, demand.count_existing(service.workload), uncreated)
     new_claims = [claim for claim, count in count_new_claims(change, demand.capacity.references) if count]
-    refusals = (limit_range.explain_refusal(next_pod, new_claims) for limit_range in limit_ranges)
+    refusals = (explain_refusal(limit_range, next_pod, new_claims) for limit_range in limit_ranges)
     return next(filter(None, refusals), None)
 
 

@@ -13,10 +13,10 @@ from servicescale.cluster.convert.references import References
 from servicescale.cluster.deletion_cost import DeletionRanks
 from servicescale.cluster.scale_down import StuckPods
 from servicescale.eviction.pdb import Pdb
-from servicescale.failover.planning.limit_ranges import CreationLimits
 from servicescale.failover.planning.next_pod import NextPod
 from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.services import ServiceSnapshot
+from servicescale.sizing.limit_ranges import LimitRange
 from servicescale.workloads.refs import WorkloadRef
 
 
@@ -39,7 +39,7 @@ class CapacitySnapshot:
     unread_templates: Mapping[WorkloadRef, str] = field(default_factory=dict)
     """Why each template that a next pod depends on was not read. That pod is then a guess, if there is one."""
     quotas: Sequence[Quota] = ()
-    limit_ranges: Mapping[str, Sequence[CreationLimits]] = field(default_factory=dict)
+    limit_ranges: Mapping[str, Sequence[LimitRange]] = field(default_factory=dict)
     """By namespace."""
     references: References = field(default_factory=References)
     """For the volume claims that exist, and the default StorageClass."""

@@ -13,7 +13,6 @@ from servicescale.cluster.state.cluster import parse_daemon_set
 from servicescale.cluster.state.node import StateNode
 from servicescale.cluster.state.pod import UNFINISHED, StatePod
 from servicescale.failover.planning import karpenter
-from servicescale.failover.planning.limit_ranges import CreationLimits
 from servicescale.failover.planning.quotas import Quota
 from servicescale.operations.doctor.inventory import Diagnosis, Inventory
 from servicescale.operations.unreadable import explain_unreadable
@@ -44,7 +43,7 @@ _PARSERS: dict[Resource, Sequence[Callable[[Json], object] | None]] = {
     resources.PODS: [StatePod.parse, VerticalPod.parse],
     resources.DAEMON_SETS: [parse_daemon_set],
     resources.RESOURCE_QUOTAS: [Quota.parse],
-    resources.LIMIT_RANGES: [ContainerDefaults.parse, CreationLimits.parse, LimitRange.parse],
+    resources.LIMIT_RANGES: [ContainerDefaults.parse, LimitRange.parse],
     resources.CHECKPOINTS: [Checkpoint.parse],
     resources.NODES: [StateNode.parse],
     resources.NODE_POOLS: [NodePool.parse],
