@@ -64,6 +64,8 @@ class Snapshot:
     """The workloads that have a pod that runs and is not ready."""
     has_node_pools: bool = False
     """Whether there was any NodePool among the objects, even one that launches nothing."""
+    living_pods: Mapping[Key, WorkloadRef] = field(default_factory=dict)
+    """The owner of each Pod that has not finished and is not being deleted."""
     terminating_pods: Mapping[Key, WorkloadRef] = field(default_factory=dict)
     """The owner of each Pod that is being deleted."""
 
@@ -95,6 +97,7 @@ class _SnapshotBuilder:
         self._kinds_by_name: dict[Key, str] = {}
         self._templates: dict[WorkloadRef, WorkloadTemplate] = {}
         self._with_unready_pods: set[WorkloadRef] = set()
+        self._living_pods: dict[Key, WorkloadRef] = {}
         self._terminating_pods: dict[Key, WorkloadRef] = {}
         self._sample_pods: dict[WorkloadRef, Key] = {}
 
@@ -126,6 +129,7 @@ class _SnapshotBuilder:
             self._references,
             frozenset(self._with_unready_pods),
             has_node_pools=bool(list(self._index.select("NodePool"))),
+            living_pods=self._living_pods,
             terminating_pods=self._terminating_pods,
         )
 
@@ -144,8 +148,10 @@ class _SnapshotBuilder:
             self._with_unready_pods.add(workload_ref)
         if pod.terminating:
             self._terminating_pods[key] = workload_ref
-        elif owner:
-            self._pods_by_owner[owner.ref].append(pod)
+        else:
+            self._living_pods[key] = workload_ref
+            if owner:
+                self._pods_by_owner[owner.ref].append(pod)
 
         node_name = fields["spec"].string("nodeName")
         is_static = controller is not None and controller.kind == "Node"

@@ -17,10 +17,9 @@ from servicescale.cluster.convert.resources import compute_limits
 from servicescale.cluster.deletion_cost import UNRANKED, DeletionRank, DeletionRanks, parse_rank
 from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.cluster.manifest_nodes import read_namespaces
-from servicescale.cluster.manifest_pods import ManifestPodReader
 from servicescale.cluster.scale_down import StuckPods, is_overdue
 from servicescale.cluster.snapshot import Snapshot, build_snapshot
-from servicescale.cluster.well_known import FINISHED_PHASES, POD_DELETION_COST
+from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.failover.planning import manifest_objects, manifest_quotas
 from servicescale.failover.planning.lost_nodes import read_unready_nodes
 from servicescale.failover.planning.next_pod import NextPod
@@ -122,17 +121,16 @@ def _find_stuck_terminating(index: ManifestIndex, snapshot: Snapshot, now: datet
 
 
 def _read_deletion_ranks(index: ManifestIndex, snapshot: Snapshot) -> DeletionRanks:
-    reader = ManifestPodReader(index, snapshot.references)
     ranks: dict[WorkloadRef, dict[str, list[DeletionRank]]] = {}
     for key, manifest in index.select("Pod"):
+        workload = snapshot.living_pods.get(key)
+        if workload is None:
+            continue
         with manifest.fields() as fields:
             annotations = fields["metadata"]["annotations"]
             cost = annotations.string(POD_DELETION_COST) if POD_DELETION_COST in annotations else None
             rank = parse_rank(cost, is_ready=not is_running_unready(fields))
-            if rank is UNRANKED or fields["status"].string("phase") in FINISHED_PHASES:
-                continue
-            pod, _, _, workload = reader.read(key, fields)
-            if not pod.terminating:
+            if rank is not UNRANKED:
                 ranks.setdefault(workload, {}).setdefault(fields["spec"].string("nodeName"), []).append(rank)
     return ranks
 
