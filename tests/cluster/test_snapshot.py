@@ -2,7 +2,9 @@ import pytest
 
 from nodepack import Requirement, Taint, Volume
 from servicescale.api.errors import InputError
+from servicescale.api.groups import is_builtin_group
 from servicescale.api.keys import Key
+from servicescale.cluster import manifest_index
 from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.cluster.snapshot import MAX_PODS, build_snapshot, snapshot
 from servicescale.manifests.reader import Manifest
@@ -207,3 +209,12 @@ def test_replica_overrides_go_by_kind_and_every_workload_has_a_template():
     assert keys(found) == [(STATEFUL_SET, 1)]
     assert found.templates[DEPLOYMENT].limits == {"cpu": 2000}
     assert found.templates[STATEFUL_SET].pod.requests == {"cpu": 1000}
+
+
+@pytest.mark.parametrize("known", manifest_index._KNOWN_KINDS, ids=lambda known: f"{known.kind}.{known.group}")
+def test_every_kind_that_affects_scheduling_is_refused_when_misspelt(known):
+    raw = {"kind": known.kind.upper(), "metadata": {"name": "web"}}
+    if not is_builtin_group(known.group):
+        raw["apiVersion"] = f"{known.group}/v1"
+    with pytest.raises(InputError, match=f"should be {known.kind}"):
+        manifest_index.ManifestIndex([Manifest(raw)])

@@ -119,6 +119,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
         (YAML + "spec: {[a]: b}\n", "in.yaml:5: is not valid YAML: a key must be text"),
         ("apiVersion: v1\nkind: Resourcequota", "in.yaml:2: Resourcequota: kind: should be ResourceQuota"),
         ("{apiVersion: autoscaling/v1, kind: Horizontal Pod Autoscaler}", "should be HorizontalPodAutoscaler"),
+        ("{apiVersion: extensions/v1beta1, kind: deployment}", "kind: should be Deployment"),
+        ("{apiVersion: karpenter.sh/v1, kind: Nodepool}", "kind: should be NodePool"),
         ("{apiVersion: servicescale.io/v1alpha1, kind: FAILOVER}", "kind: should be Failover"),
         ("{apiVersion: servicescale.io/v1alpha1, kind: ServiceScaler}", "is not a kind of servicescale.io; choose"),
         (BOMB, "aliases expand to more than"),

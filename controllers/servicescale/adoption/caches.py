@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from servicescale.adoption.scope import AdoptionScope
 from servicescale.adoption.tiers import format_tier
+from servicescale.api.groups import is_builtin_group
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
 from servicescale.handover.adoption_plan import AdoptOptions, SkipError, parse_tier_label, plan_adoption
@@ -20,7 +21,7 @@ from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.informer import Informer
 from servicescale.runtime.resources import HPAS, NAMESPACES, SERVICE_SCALES, Resource
 from servicescale.workloads.informers import UnsupportedKindError, WorkloadKind, find_resource
-from servicescale.workloads.kinds import WORKLOAD_RESOURCES, is_builtin_group
+from servicescale.workloads.kinds import WORKLOAD_RESOURCES
 from servicescale.workloads.refs import WorkloadRef
 
 # How soon a workload kind that is installed later is noticed.

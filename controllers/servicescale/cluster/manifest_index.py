@@ -10,7 +10,7 @@ from servicescale.api.keys import Key
 from servicescale.cluster.convert.references import REFERENCED_KINDS
 from servicescale.manifests.fields import Fields
 from servicescale.manifests.reader import Manifest
-from servicescale.manifests.spelling import normalize_kind
+from servicescale.manifests.spelling import find_spelling
 from servicescale.runtime import resources
 from servicescale.workloads import kinds
 from servicescale.workloads.kinds import WORKLOAD_KINDS, GroupKind, find_kind
@@ -37,7 +37,6 @@ _KNOWN_KINDS = (
     GroupKind.of(resources.DAEMON_SETS),
     GroupKind(kinds.CLONE_SET.group, "DaemonSet"),
 )
-_SPELLINGS = {entry.kind.lower(): entry.kind for entry in _KNOWN_KINDS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +148,7 @@ def _find_known_kind(group: str, kind: str) -> GroupKind | None:
 
 
 def _check_spelling(manifest: Manifest) -> None:
-    """Unlike the reader's check, this covers Karpenter's kinds and an `apiVersion` that is missing or retired."""
-    intended = _SPELLINGS.get(normalize_kind(manifest.kind))
+    """The reader lets an object with no `apiVersion` pass. It is refused here if it would affect scheduling."""
+    intended = find_spelling(manifest.group, manifest.kind)
     if intended and _find_known_kind(manifest.group, intended):
         raise manifest.error(("kind",), f"should be {intended}")

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
+from servicescale.api.groups import is_builtin_group
 from servicescale.api.keys import Json, Key
 from servicescale.runtime.client import Api
 from servicescale.runtime.errors import ApiError
 from servicescale.runtime.resources import CRDS, Resource
-from servicescale.workloads.kinds import SCALABLE_KINDS, GroupKind, is_builtin_group
+from servicescale.workloads.kinds import SCALABLE_KINDS, GroupKind
 
 # Kubernetes' own names. `/scale` has no path for them.
 READINESS_FIELDS = frozenset({"readyReplicas", "availableReplicas"})

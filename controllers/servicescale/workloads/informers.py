@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import cache, partial
 from typing import NamedTuple
 
+from servicescale.api.groups import is_builtin_group
 from servicescale.api.keys import Json, Key
 from servicescale.api.model import GROUP
 from servicescale.runtime.client import Api
@@ -15,7 +16,6 @@ from servicescale.runtime.informer import Informer
 from servicescale.runtime.resources import DEPLOYMENTS, Resource
 from servicescale.runtime.tasks import race
 from servicescale.workloads.custom_kinds import add_scale_paths
-from servicescale.workloads.kinds import is_builtin_group
 from servicescale.workloads.workload import ScalableWorkload
 
 # How soon a CRD that is installed later is noticed.

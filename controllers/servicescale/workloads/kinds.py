@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+from servicescale.api.groups import is_builtin_group
 from servicescale.runtime import resources
 from servicescale.runtime.resources import Resource
 
@@ -56,10 +57,6 @@ def find_kind(group: str, kind: str, known: Iterable[GroupKind] = WORKLOAD_KINDS
     if candidates and is_builtin_group(group):
         return candidates[0]
     return None
-
-
-def is_builtin_group(group: str) -> bool:
-    return "." not in group or group.endswith(".k8s.io")
 
 
 def parse_group(api_version: str) -> str:
