@@ -177,3 +177,34 @@ items:
       lastSampleStart: *time
       lastUpdateTime: *time
       totalSamplesCount: 9
+  - apiVersion: servicescale.io/v1alpha1
+    kind: FailoverRun
+    metadata: {name: east-1}
+    spec: {failover: east, number: 1, drill: true, startedAt: *time, startedBy: oncall, namespaces: [shop]}
+    status: {verdict: Passed, phase: Standby, failbackPercent: 100, updatedAt: *time, endedAt: *time, conditions: *ready}
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: refused, namespace: shop, labels: {servicescale.io/tier: "1"}}
+    spec: {replicas: 0, selector: *selector, template: {metadata: {labels: *labels}, spec: {containers: [{name: web}]}}}
+    status: {conditions: [{type: ReplicaFailure, status: "True", reason: FailedCreate, message: exceeded quota}]}
+  - apiVersion: v1
+    kind: Pod
+    metadata: {name: pending, namespace: shop, annotations: {sandbox.servicescale.io/start-after: 5s}}
+    spec: {containers: [{name: web}], readinessGates: [{conditionType: example.com/ready}]}
+    status: {phase: Pending, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable, message: no room}]}
+  - apiVersion: coordination.k8s.io/v1
+    kind: Lease
+    metadata: {name: servicescale-scale, namespace: shop, labels: {servicescale.io/controller: scale}}
+    spec: {holderIdentity: one, leaseDurationSeconds: 15, renewTime: *time}
+  - apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+    metadata: {name: scaledobjects.keda.sh}
+    status: {conditions: [{type: Established, status: "True"}]}
+  # It serves as the uninstall lock, and as a machine of the sandbox.
+  - apiVersion: v1
+    kind: ConfigMap
+    metadata: {name: both, namespace: shop, labels: {servicescale.io/uninstall-lock: "true"}}
+    data:
+      machine: >-
+        {"token": "1", "nodeClass": "main", "instanceType": "four", "zone": "a", "capacityType": "spot", "image": "1",
+        "launched": "2027-01-05T10:00:00Z", "node": {"metadata": {"name": "one"}}}
