@@ -181,7 +181,7 @@ items:
     kind: FailoverRun
     metadata: {name: east-1}
     spec: {failover: east, number: 1, drill: true, startedAt: *time, startedBy: oncall, namespaces: [shop]}
-    status: {verdict: Passed, phase: Standby, failbackPercent: 100, updatedAt: *time, endedAt: *time, conditions: *ready}
+    status: {verdict: Passed, phase: Standby, failbackPercent: 100, endedAt: *time, conditions: *ready}
   - apiVersion: apps/v1
     kind: Deployment
     metadata: {name: refused, namespace: shop, labels: {servicescale.io/tier: "1"}}
@@ -191,7 +191,7 @@ items:
     kind: Pod
     metadata: {name: pending, namespace: shop, annotations: {sandbox.servicescale.io/start-after: 5s}}
     spec: {containers: [{name: web}], readinessGates: [{conditionType: example.com/ready}]}
-    status: {phase: Pending, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable, message: no room}]}
+    status: {phase: Pending, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable, message: full}]}
   - apiVersion: coordination.k8s.io/v1
     kind: Lease
     metadata: {name: servicescale-scale, namespace: shop, labels: {servicescale.io/controller: scale}}

@@ -19,7 +19,7 @@ from servicescale.cluster.convert.resources import compute_limits
 from servicescale.cluster.convert.stateful_sets import is_stateful_set, split_by_kept_claims
 from servicescale.cluster.manifest_index import DeclaredWorkload, ManifestIndex
 from servicescale.cluster.manifest_nodes import convert_nodes, convert_pools, find_leaving_nodes, read_namespaces
-from servicescale.cluster.manifest_pods import ManifestPodReader
+from servicescale.cluster.manifest_pods import ManifestPod, ManifestPodReader
 from servicescale.cluster.manifest_workloads import (
     build_generated_labels,
     count_desired_pods,
@@ -64,8 +64,10 @@ class Snapshot:
     """The workloads that have a pod that runs and is not ready."""
     has_node_pools: bool = False
     """Whether there was any NodePool among the objects, even one that launches nothing."""
-    living_pods: Mapping[Key, WorkloadRef] = field(default_factory=dict)
-    """The owner of each Pod that has not finished and is not being deleted."""
+    pods: Mapping[Key, ManifestPod] = field(default_factory=dict)
+    """Each Pod that has not finished."""
+    missing_pods: Mapping[WorkloadRef, int] = field(default_factory=dict)
+    """How many of each workload's pending pods come from its template."""
     terminating_pods: Mapping[Key, WorkloadRef] = field(default_factory=dict)
     """The owner of each Pod that is being deleted."""
 
@@ -97,7 +99,8 @@ class _SnapshotBuilder:
         self._kinds_by_name: dict[Key, str] = {}
         self._templates: dict[WorkloadRef, WorkloadTemplate] = {}
         self._with_unready_pods: set[WorkloadRef] = set()
-        self._living_pods: dict[Key, WorkloadRef] = {}
+        self._pods: dict[Key, ManifestPod] = {}
+        self._missing_pods: dict[WorkloadRef, int] = {}
         self._terminating_pods: dict[Key, WorkloadRef] = {}
         self._sample_pods: dict[WorkloadRef, Key] = {}
 
@@ -129,7 +132,8 @@ class _SnapshotBuilder:
             self._references,
             frozenset(self._with_unready_pods),
             has_node_pools=bool(list(self._index.select("NodePool"))),
-            living_pods=self._living_pods,
+            pods=self._pods,
+            missing_pods=self._missing_pods,
             terminating_pods=self._terminating_pods,
         )
 
@@ -142,16 +146,15 @@ class _SnapshotBuilder:
     def _add_pod(self, key: Key, fields: Fields) -> None:
         if fields["status"].string("phase") in FINISHED_PHASES:
             return
-        pod, controller, owner, workload_ref = self._pod_reader.read(key, fields)
+        self._pods[key] = self._pod_reader.read(key, fields)
+        pod, controller, owner, workload_ref = self._pods[key]
         self._sample_pods[workload_ref] = key
         if is_running_unready(fields):
             self._with_unready_pods.add(workload_ref)
         if pod.terminating:
             self._terminating_pods[key] = workload_ref
-        else:
-            self._living_pods[key] = workload_ref
-            if owner:
-                self._pods_by_owner[owner.ref].append(pod)
+        elif owner:
+            self._pods_by_owner[owner.ref].append(pod)
 
         node_name = fields["spec"].string("nodeName")
         is_static = controller is not None and controller.kind == "Node"
@@ -182,6 +185,7 @@ class _SnapshotBuilder:
             if running or missing > 0:
                 name = self._assign_name(workload.kind.kind, workload.ref.key)
             if missing > 0:
+                self._missing_pods[workload.ref] = missing
                 group = PodGroup(name, pod, missing, key=find_pod_owner(workload, pod))
                 self._add_new_pods(group, running, fields)
         self._templates[workload.ref] = WorkloadTemplate(name, pod, limits, source)

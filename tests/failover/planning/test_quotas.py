@@ -5,7 +5,19 @@ import pytest
 from servicescale.cluster.well_known import DEFAULT_STORAGE_CLASS
 from servicescale.failover.planning.issues import find_issues
 from servicescale.failover.reasons import PlanIssueKind
-from tests.failover.builders import build_demand, limit_range, manifest, node, quota, service_scale, workload
+from tests.failover.builders import (
+    assess,
+    build_demand,
+    build_pod,
+    by_name,
+    limit_range,
+    manifest,
+    node,
+    quota,
+    service,
+    service_scale,
+    workload,
+)
 from tests.failover.planning.test_oneshot import cluster_scoped, plan_both_ways
 from tests.failover.quota_cases import CASES, CLAIMS, GOLD, MAX_ADMITTED, claim, hard, scoped
 
@@ -92,3 +104,56 @@ def test_a_cluster_and_its_files_agree_on_claims(env, kept, is_viable):
 def test_a_cluster_and_its_files_agree_on_default_requests(env):
     parts = [node("n", 5), stateful_set(0, pod={"containers": [{"name": "app"}]}), limit_range(default={"cpu": "3"})]
     assert plan_both_ways(env, *parts, scaleUp=[{"tiers": [0], "percent": 100, "minReplicas": 2}]).unplaced == 1
+
+
+def rolling_out(*sizes, tier=5):
+    """Return a service with a pod of each size, in cores. The last is the newest, and has the template's."""
+    intents = {"deployment": {"replicas": len(sizes)}}
+    objects = service("batch", len(sizes), tier, cpu=sizes[-1], intents=intents)
+    for number, cpu in enumerate(sizes):
+        [owner] = workload("batch", 1, cpu=cpu)
+        pod = build_pod(owner, f"batch-{number}", "n")
+        pod["metadata"]["creationTimestamp"] = f"2020-01-01T00:00:0{number}Z"
+        objects.append(pod)
+    return objects
+
+
+def plan_for_quota(env, batch, added_cores):
+    """The quota is full, and the raise adds one pod."""
+    pay = service("pay", 1, 0, cpu=added_cores, on="n", intents={"deployment": {"replicas": 1}})
+    used = added_cores + sum(int(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]) for pod in batch[2:])
+    full = quota(**hard("requests.cpu", used), status={"used": {"requests.cpu": str(used)}})
+    return plan_both_ways(env, node("n", 50), pay, batch, full)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 4), (4, 1, 1, 1)])
+@pytest.mark.parametrize(("added_cores", "is_viable"), [(7, True), (8, False)])
+def test_a_whole_shed_frees_what_pods_of_several_sizes_hold(env, sizes, added_cores, is_viable):
+    assert plan_for_quota(env, rolling_out(*sizes), added_cores).is_viable == is_viable
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 4), (4, 1, 1, 1)])
+def test_a_partial_shed_is_credited_with_the_smallest_pods(env, sizes):
+    assert by_name(plan_for_quota(env, rolling_out(*sizes), 2).after)["batch"] == 2
+
+
+def test_the_pod_that_a_shed_keeps_may_be_the_largest(env):
+    assert not plan_for_quota(env, rolling_out(1, 1, 1, 4, tier=4), 4).is_viable
+
+
+def test_a_shed_pod_outside_the_scope_of_a_quota_frees_none_of_it():
+    batch = rolling_out(1, 1)
+    batch[-1]["spec"]["priorityClassName"] = "high"
+    pay = service("pay", 2, 0, on="nn", pod={"priorityClassName": "high"}, intents={"deployment": {"replicas": 2}})
+    high = cluster_scoped("scheduling.k8s.io/v1", "PriorityClass", "high", {}, value=0)
+    limit = quota(**scoped("PriorityClass", "In", "high") | hard("pods", 3), status={"used": {"pods": "3"}})
+    report = assess(node("n", 50), [high], pay, batch, limit)
+    assert report.issues[0].message == "pods would be 4, and ResourceQuota shop/quota allows 3"
+
+
+@pytest.mark.parametrize(("added_cores", "is_viable"), [(6, True), (7, False)])
+def test_the_pods_that_files_do_not_show_free_what_their_template_asks_for(added_cores, is_viable):
+    owner, scale, large, *_ = rolling_out(4, 1, 1)
+    pay = service("pay", 1, 0, cpu=added_cores, on="n", intents={"deployment": {"replicas": 1}})
+    full = quota(**hard("requests.cpu", added_cores + 6))
+    assert assess(node("n", 50), pay, [owner, scale, large], full).is_viable == is_viable

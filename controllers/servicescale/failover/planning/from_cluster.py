@@ -123,12 +123,15 @@ class PlannerCaches:
         """`steered_pods` have been chosen for a shed, and may have yet to be marked."""
         state = self.cluster_state
         defaults = merge_defaults(self._defaults)
+        quota_namespaces = {quota.key.namespace for quota in self._quotas}
         next_pods = {}
         unread_templates = {}
         for scale in scales:
             workload = WorkloadRef.of_target(scale)
             may_grow = scale.spec.tier is not None or policy.find_peak(scale) > scale.status.replicas
             if may_grow and (next_pod := self._workloads.find_next_pod(workload, defaults.get(workload.key.namespace))):
+                if workload.key.namespace in quota_namespaces:
+                    next_pod = next_pod.with_existing_sizes(self._workloads.list_pod_sizes(workload))
                 next_pods[workload] = next_pod.apply_recommendation(workload, self._recommended)
             if cause := self._workloads.explain_unread_template(workload):
                 unread_templates[workload] = cause

@@ -1,6 +1,7 @@
 """The planner's input, from manifests: a dump of a cluster, what Git holds, or a mix of the two."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -22,7 +23,7 @@ from servicescale.cluster.snapshot import Snapshot, build_snapshot
 from servicescale.cluster.well_known import POD_DELETION_COST
 from servicescale.failover.planning import manifest_objects, manifest_quotas
 from servicescale.failover.planning.lost_nodes import read_unready_nodes
-from servicescale.failover.planning.next_pod import NextPod
+from servicescale.failover.planning.next_pod import NextPod, PodSizeCount
 from servicescale.failover.planning.placement import add_spare_nodes, place_pods
 from servicescale.failover.planning.size_limit import refuse_oversized_raise
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
@@ -61,8 +62,10 @@ def build_plan_input(
     next_pods = _merge_next_pods(_read_samples(index, snapshot, existing, defaults), templates)
     quotas = manifest_quotas.read_quotas(manifests, existing, next_pods, snapshot.references)
     recommended = RecommendedRequests.from_scales(manifest_objects.read_vertical_scales(manifests))
+    sizes = _read_pod_sizes(index, snapshot, templates, {quota.key.namespace for quota in quotas})
     for workload in {WorkloadRef.of_target(scale) for scale in scales} & next_pods.keys():
-        next_pods[workload] = next_pods[workload].apply_recommendation(workload, recommended)
+        next_pod = next_pods[workload].with_existing_sizes(sizes.get(workload, ()))
+        next_pods[workload] = next_pod.apply_recommendation(workload, recommended)
     capacity = CapacitySnapshot(
         cluster=cluster,
         pending=pending,
@@ -123,15 +126,16 @@ def _find_stuck_terminating(index: ManifestIndex, snapshot: Snapshot, now: datet
 def _read_deletion_ranks(index: ManifestIndex, snapshot: Snapshot) -> DeletionRanks:
     ranks: dict[WorkloadRef, dict[str, list[DeletionRank]]] = {}
     for key, manifest in index.select("Pod"):
-        workload = snapshot.living_pods.get(key)
-        if workload is None:
+        parsed = snapshot.pods.get(key)
+        if parsed is None or parsed.pod.terminating:
             continue
         with manifest.fields() as fields:
             annotations = fields["metadata"]["annotations"]
             cost = annotations.string(POD_DELETION_COST) if POD_DELETION_COST in annotations else None
             rank = parse_rank(cost, is_ready=not is_running_unready(fields))
             if rank is not UNRANKED:
-                ranks.setdefault(workload, {}).setdefault(fields["spec"].string("nodeName"), []).append(rank)
+                node_name = fields["spec"].string("nodeName")
+                ranks.setdefault(parsed.workload_ref, {}).setdefault(node_name, []).append(rank)
     return ranks
 
 
@@ -170,6 +174,22 @@ def _read_samples(
             sample = sample._replace(existing=sample)
         samples[workload] = sample.apply_defaults(defaults.get(pod.namespace))
     return samples
+
+
+def _read_pod_sizes(
+    index: ManifestIndex, snapshot: Snapshot, templates: Mapping[WorkloadRef, NextPod], namespaces: Collection[str]
+) -> Mapping[WorkloadRef, Sequence[PodSizeCount]]:
+    """Return the pods of each workload in these namespaces. Those that the files do not show are like the template."""
+    sizes = defaultdict[WorkloadRef, list[PodSizeCount]](list)
+    for key, manifest in index.select("Pod"):
+        if key.namespace in namespaces and (parsed := snapshot.pods.get(key)):
+            with manifest.fields() as fields:
+                size = NextPod(parsed.pod, compute_limits(fields), AdmissionProfile.of_pod(fields))
+            sizes[parsed.workload_ref].append(PodSizeCount(size, 1))
+    for workload, shown in sizes.items():
+        if missing := snapshot.missing_pods.get(workload):
+            shown.append(PodSizeCount(templates[workload], missing))
+    return sizes
 
 
 def _merge_next_pods(

@@ -1,5 +1,6 @@
 """The pod that a workload would create next, as admission will leave it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,20 @@ class NextPod(NamedTuple):
     """Empty unless the template has been read. `profile` may be that of a pod, which has the defaults of its day."""
     existing: "NextPod | None" = None
     """One of the workload's pods as it is, with no later default, template or recommendation."""
+    existing_sizes: "tuple[PodSizeCount, ...]" = ()
+    """Empty unless the workload's pods differ in what they hold of a quota, as in a rollout."""
+
+    def with_existing_sizes(self, pods: "Iterable[PodSizeCount]") -> "NextPod":
+        """Return this with the sizes of all the workload's pods, if they are not all the same."""
+        sizes: list[PodSizeCount] = []
+        for size, count in pods:
+            for position, known in enumerate(sizes):
+                if _is_same_size(known.size, size):
+                    sizes[position] = PodSizeCount(known.size, known.pods + count)
+                    break
+            else:
+                sizes.append(PodSizeCount(size, count))
+        return self._replace(existing_sizes=tuple(sizes)) if len(sizes) > 1 else self
 
     def apply_defaults(self, defaults: ContainerDefaults | None) -> "NextPod":
         """Return the pod as the LimitRanges of its namespace will complete it."""
@@ -49,3 +64,20 @@ class NextPod(NamedTuple):
             if old_request := self.pod.requests.get(resource):
                 limits[resource] = max(limit, limit * resized.requests[resource] // old_request)
         return self._replace(pod=resized, limits=limits)
+
+
+class PodSizeCount(NamedTuple):
+    size: NextPod
+    """An existing pod, as it is."""
+    pods: int
+
+
+def _is_same_size(first: NextPod, second: NextPod) -> bool:
+    """Affinities count, because a quota's scope can depend on them."""
+    return (
+        first.pod.requests == second.pod.requests
+        and first.limits == second.limits
+        and first.profile == second.profile
+        and first.pod.affinity == second.pod.affinity
+        and first.pod.anti_affinity == second.pod.anti_affinity
+    )

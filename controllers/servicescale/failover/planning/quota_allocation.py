@@ -30,6 +30,8 @@ class QuotaAllocation:
         self.creatable: set[Key] = set()
         """The raised services with a pod to create that the quotas would admit now, before any more is freed."""
         self._demand = demand
+        # How many of each service's existing pods are counted as gone.
+        self._removed: Counter[Key] = Counter()
         self._usages = [_QuotaUsage(quota, demand.capacity.references) for quota in quotas]
         raised = [service for service in services if service.is_raised]
         sheddable = [service for service in services if not service.is_raised]
@@ -105,15 +107,18 @@ class QuotaAllocation:
 
     def _keep_pod(self, service: PlannedService) -> bool:
         """Count one existing pod again, unless that would get an admitted pod refused."""
-        removal = self._build_change(service, -1)
-        charges = [(usage, -usage.compute_change(removal)) for usage in self._usages]
+        removal = self._build_change(service, -self._removed[service.key])
+        charges = [(usage, usage.compute_last_removed(removal)) for usage in self._usages]
         if not all(usage.has_room_beside_admitted(charge) for usage, charge in charges):
             return False
         for usage, charge in charges:
             usage.added.update(charge)
+        self._removed[service.key] -= 1
         return True
 
     def _add(self, service: PlannedService, pods: int) -> None:
+        if pods < 0:
+            self._removed[service.key] -= pods
         if pods:
             for usage in self._usages:
                 usage.add(self._build_change(service, pods))
@@ -169,6 +174,12 @@ class _QuotaUsage:
 
     def compute_change(self, change: PodCountChange) -> Counter[str]:
         return compute_usage_change(self._quota, change, self._references)
+
+    def compute_last_removed(self, removal: PodCountChange) -> Counter[str]:
+        """Return what the last of the deleted pods holds."""
+        if not removal.next_pod.existing_sizes:
+            return -self.compute_change(removal._replace(added=-1))
+        return self.compute_change(removal._replace(added=removal.added + 1)) - self.compute_change(removal)
 
     def add(self, change: PodCountChange) -> None:
         usage = self.compute_change(change)

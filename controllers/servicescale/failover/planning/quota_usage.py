@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nodepack import Resources
 from servicescale.cluster.convert.admission import ClaimRequest
 from servicescale.cluster.convert.references import References
-from servicescale.failover.planning.next_pod import NextPod
+from servicescale.failover.planning.next_pod import NextPod, PodSizeCount
 from servicescale.failover.planning.quotas import POD_OBJECTS, Quota, compute_claim_charge, compute_pod_charge
 from servicescale.workloads.refs import WorkloadRef
 
@@ -23,6 +23,8 @@ class PodCountChange(NamedTuple):
 def compute_usage_change(quota: Quota, change: PodCountChange, references: References) -> Counter[str]:
     """Return what the pods, and the volume claims that come with them, add to the usage of a quota."""
     next_pod = change.next_pod
+    if change.added < 0 and next_pod.existing_sizes:
+        return _compute_least_freed(quota, change, references)
     if change.added < 0 and next_pod.existing:
         # A deleted pod gives back what it holds, whatever its successor would get.
         next_pod = next_pod.existing
@@ -35,6 +37,27 @@ def compute_usage_change(quota: Quota, change: PodCountChange, references: Refer
     for claim, count in count_new_claims(change, references):
         if count and quota.covers_claim(claim):
             usage.update(_multiply(compute_claim_charge(claim, references.default_storage_class), count))
+    return usage
+
+
+def _compute_least_freed(quota: Quota, change: PodCountChange, references: References) -> Counter[str]:
+    """Which pods a workload deletes is not known, so for each amount they are taken to be those that hold least."""
+    next_pod = change.next_pod
+    sizes = list(next_pod.existing_sizes)
+    # A plan at the peak has more pods than exist.
+    assumed = max(change.existing, -change.added) - sum(pods for _, pods in sizes)
+    if assumed > 0:
+        sizes.append(PodSizeCount(next_pod._replace(existing_sizes=()), assumed))
+    held = []
+    for size, pods in sizes:
+        held.append((-compute_usage_change(quota, change._replace(next_pod=size, added=-1), references), pods))
+    usage: Counter[str] = Counter()
+    for name in {name for charge, _ in held for name in charge}:
+        remaining = -change.added
+        for amount, pods in sorted((charge[name], pods) for charge, pods in held):
+            deleted = min(pods, remaining)
+            usage[name] -= amount * deleted
+            remaining -= deleted
     return usage
 
 

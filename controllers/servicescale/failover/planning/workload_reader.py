@@ -3,6 +3,7 @@
 Pods show most of what a plan needs, so few workloads are read, and none is watched.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +23,7 @@ from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.pod import StatePod
 from servicescale.cluster.well_known import POD_REVISION_LABELS
 from servicescale.failover.planning.background_reads import BackgroundReads
-from servicescale.failover.planning.next_pod import NextPod
+from servicescale.failover.planning.next_pod import NextPod, PodSizeCount
 from servicescale.manifests.fields import Fields
 from servicescale.runtime import resources
 from servicescale.runtime.factory import InformerFactory
@@ -127,6 +128,13 @@ class WorkloadReader:
         if template and cached and cached.revision == _get_revision(newest):
             return _add_from_template(next_pod, template, defaults)
         return next_pod
+
+    def list_pod_sizes(self, workload: WorkloadRef) -> list[PodSizeCount]:
+        counts = Counter(pod.template for pod in self._list_pods(workload))
+        return [
+            PodSizeCount(NextPod(template.pod, template.limits, template.profile), pods)
+            for template, pods in counts.items()
+        ]
 
     def may_wait_for_a_pod(self, workload: WorkloadRef) -> bool:
         """Whether this is a StatefulSet that may not scale, unless its template shows that it is Parallel."""
