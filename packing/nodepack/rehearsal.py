@@ -1,7 +1,7 @@
 """Simulates what a scheduler does with pending pods while other pods leave. It launches nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, repeat
@@ -145,21 +145,24 @@ class SchedulerSimulation:
         matching_nodes = int(self._state.label_index.match_pod(pod).sum())
         return -matching_nodes, has_required_rules(pod), float(group.size @ self._resource_scale)
 
-    def schedule(self) -> int:
-        """Place every pending pod that has a place, and return how many were placed."""
-        groups = [group for group in self._groups if group.pending and self._may_fit(group)]
+    def schedule(self, withheld: Collection[Hashable] = ()) -> int:
+        """Place every pending pod that has a place, and return how many were placed.
+
+        The workloads with a `withheld` key stay pending. They must have been listed after the others.
+        """
+        groups = [group for group in self._groups if _count_due(group, withheld) and self._may_fit(group)]
         if self._shuffle_random:
             groups = [groups[index] for index in self._shuffle_random.permutation(len(groups))]
         total = 0
         while groups:
             before = total
             for group in groups:
-                placed = self._scheduler.place(group, group.pending, preferences=False, relax=False)
+                placed = self._scheduler.place(group, _count_due(group, withheld), preferences=False, relax=False)
                 group.pending -= placed
                 total += placed
             if total == before:
                 break
-            groups = [group for group in groups if group.pending and depends_on_other_pods(group)]
+            groups = [group for group in groups if _count_due(group, withheld) and depends_on_other_pods(group)]
         self._nodes_with_new_pods.update(*self._state.placements.values())
         return total
 
@@ -273,6 +276,12 @@ class SchedulerSimulation:
 
     def reseat(self, seat: PodSlot) -> bool:
         return self.restore(seat)
+
+
+def _count_due(group: EquivalenceGroup, withheld: Collection[Hashable]) -> int:
+    if not withheld:
+        return group.pending
+    return max(0, group.pending - sum(workload.count for workload in group.workloads if workload.key in withheld))
 
 
 def _iterate_workload_positions(group: EquivalenceGroup) -> Iterator[int]:

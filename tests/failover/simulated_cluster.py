@@ -46,6 +46,7 @@ class FailoverCluster:
         self.env = env
         self.server = env.server
         self.never_ready = set()
+        self.never_scheduled = set()
         self.never_shrinks = set()
         # The most pods that admission allows, by service.
         self.max_pods = {}
@@ -209,7 +210,7 @@ class FailoverCluster:
         ready = 0
         for pod in living[:desired] + created:
             is_bound = "nodeName" in pod["spec"]
-            node_name = None if is_bound else _find_node(pod, free)
+            node_name = None if is_bound or name in self.never_scheduled else _find_node(pod, free)
             if node_name:
                 free[node_name] -= 1
                 status = {"phase": "Running"} if name in self.never_ready else _READY

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from nodepack import Cluster, Taint
@@ -53,3 +55,14 @@ def test_the_aliases_take_their_own_parameter_names():
     assert count_pods(rehearsal.cluster()) == [0]
     assert rehearsal.reseat(seat=seat)
     assert count_pods(rehearsal.cluster()) == [1]
+
+
+@pytest.mark.parametrize("seed", [None, 0, 1])
+@pytest.mark.parametrize("cpus", [1, 2], ids=["alike", "unlike"])
+def test_withheld_pods_stay_pending_until_a_call_that_does_not_withhold_them(seed, cpus):
+    first = app("web", 2)
+    later = replace(app("web", 1, cpus=cpus), key="later")
+    simulation = SchedulerSimulation([first, later], Cluster([node("a", 4)]), seed=seed)
+    assert simulation.schedule(withheld={"later"}) == 2
+    assert simulation.list_pending() == [later]
+    assert simulation.schedule() == 1

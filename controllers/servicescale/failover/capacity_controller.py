@@ -137,6 +137,9 @@ class CapacityController(Controller[Key]):
         resync = _UNREAD_TEMPLATE_RESYNC_SECONDS if cluster.has_unread_template(scales) else _STANDBY_RESYNC_SECONDS
         result = await self._run_planner(plan_standby, failover, cluster)
         self._state.publish_result(failover, result)
+        self._state.get(failover).raise_steps.record_standby_plan(
+            failover, fits_without_steps=result.fits_without_steps
+        )
         return Requeue(max(resync, self._compute_delay(failover)), _STANDBY_PRIORITY)
 
     async def _reconcile_engaged(self, failover: Failover, cluster: "PlannerCaches") -> Requeue:
@@ -149,14 +152,17 @@ class CapacityController(Controller[Key]):
         may_restore = failover.status.phase is Phase.ACTIVE and stable_seconds >= _MIN_STABLE_SECONDS
         if may_restore:
             await cluster.read_templates(self._list_capped_scales(failover), _MAX_ENGAGED_READ_WAIT_SECONDS)
+        elif memory.raise_steps.get_steps(failover) is None:
+            # The steps are chosen only once, so that plan needs the templates that the verdict had.
+            await self._read_raised_templates(failover, cluster)
         async with self._ordering:
             decision = await self._run_planner(partial(plan_active, may_restore=may_restore), failover, cluster)
             # A cache that broke during the plan may have been stale at its start.
             if not cluster.list_unhealthy():
                 victims = cluster.choose_victims(decision.pods_to_mark, self._state.list_steered_pods())
-                self._state.order_caps(failover, decision.caps, decision.floors, victims)
+                self._state.order_caps(failover, decision.caps, decision.floors, victims, decision.steps)
         is_short = bool(decision.capacity.needed)
-        memory.is_waiting_for_pods = is_short and not decision.has_orders
+        memory.is_waiting_for_pods = is_short and not decision.has_orders and not decision.steps.by_service
         if is_short:
             memory.last_short_at = self.clock.monotonic()
         viability = self._get_live_verdict(failover)
@@ -169,6 +175,8 @@ class CapacityController(Controller[Key]):
                 await self._refresh_live_verdict(failover, cluster)
         if may_restore:
             return Requeue(_ENGAGED_RESYNC_SECONDS)
+        if decision.steps.uncreated:
+            return Requeue(_MIN_RESYNC_SECONDS)
         until_stable = _MIN_STABLE_SECONDS - stable_seconds
         return Requeue(max(_MIN_RESYNC_SECONDS, until_stable, self._compute_delay(failover)))
 
@@ -217,8 +225,7 @@ class CapacityController(Controller[Key]):
             if message := _describe_broken_cache(unhealthy):
                 self._publish_live_verdict(failover, _build_unknown_verdict(message), started)
             return
-        raised = policy.list_raised_scales(failover, self._state.list_scales(failover))
-        await cluster.read_templates(raised, _MAX_ENGAGED_READ_WAIT_SECONDS)
+        await self._read_raised_templates(failover, cluster)
         # The wait for reads takes no CPU, and must not lengthen the pause before the next verdict.
         started = self.clock.monotonic()
         try:
@@ -264,6 +271,10 @@ class CapacityController(Controller[Key]):
         steered_pods = self._state.list_steered_pods()
         capacity = cluster.snapshot_capacity(failover, services.scales, now, steered_pods)
         return await asyncio.to_thread(plan, failover, services, capacity, now)
+
+    async def _read_raised_templates(self, failover: Failover, cluster: "PlannerCaches") -> None:
+        raised = policy.list_raised_scales(failover, self._state.list_scales(failover))
+        await cluster.read_templates(raised, _MAX_ENGAGED_READ_WAIT_SECONDS)
 
     def _list_capped_scales(self, failover: Failover) -> list[ServiceScale]:
         return [scale for scale in self._scales if policy.is_cap(scale.spec.intents.get(failover.intent_name))]

@@ -1,4 +1,4 @@
-"""The floors that the planner moves away from the rules' value: up for lost pods, and down for more critical tiers."""
+"""The floors that the planner moves away from the rules' value: up for lost pods, and down for other services' pods."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class FloorReversals:
 def read_floor_order(failover: Failover, intent: Intent | None) -> FloorOrder:
     """Return the order that an intent was written for."""
     if intent is not None and intent.min_replicas is not None:
-        for reason in (IntentReason.REPLACING, IntentReason.YIELDING):
+        for reason in (IntentReason.REPLACING, IntentReason.YIELDING, IntentReason.WAITING):
             if reason.is_stored_in(intent, failover):
                 return FloorOrder(reason, intent.min_replicas)
     return BY_RULES
@@ -55,18 +55,25 @@ def apply_floor_order(
     """Return the intent of the rules with its floor where the planner last ordered it.
 
     With no order, the stored floor stays where it is, so a restart moves no count. Only an edit of the rules or of
-    `failoverMaxReplicas` can then outweigh it.
+    `failoverMaxReplicas` can then outweigh it. The exception is a floor that waits for its step: it goes up, since the
+    steps are not stored.
     """
     if intent is None or intent.min_replicas is None:
         return intent
+    stored = scale.spec.intents.get(failover.intent_name)
     if order is None:
-        order = read_floor_order(failover, scale.spec.intents.get(failover.intent_name))
+        order = read_floor_order(failover, stored)
+        if order.reason is IntentReason.WAITING:
+            return intent
         if order.reason is IntentReason.YIELDING:
             order = order._replace(replicas=min(order.replicas, intent.min_replicas))
+    elif order.reason is IntentReason.WAITING and stored and not order.reason.is_stored_in(stored, failover):
+        # The order came too late, and would now remove pods.
+        return intent
     floor = order.replicas
     if scale.spec.failover_max_replicas is not None:
         floor = min(floor, scale.spec.failover_max_replicas)
     adds_replacements = order.reason is IntentReason.REPLACING and floor > intent.min_replicas
-    if adds_replacements or order.reason is IntentReason.YIELDING:
+    if adds_replacements or order.reason in (IntentReason.YIELDING, IntentReason.WAITING):
         return replace(intent, min_replicas=floor, reason=order.reason.build_text(failover))
     return intent

@@ -57,20 +57,33 @@ class IntentController(Controller[Key]):
         if self._marker and (seconds := self._marker.compute_wait_seconds(key)):
             return Requeue(seconds)
         scale = self._caches.scales.get(key)
-        requeue = None
+        delays = []
         if scale and not scale.metadata.deletion_timestamp:
-            requeue = self._follow_autoscaler(scale)
+            delays.append(self._follow_autoscaler(scale))
             edits: dict[str, Intent | None] = {}
             parent_trace = None
             for failover in self._caches.failovers:
+                delays.append(self._state.limit_step_wait(failover, key) or None)
                 wanted = self._compute_intent(failover, self._apply_promotion(failover, scale))
-                if wanted != scale.spec.intents.get(failover.intent_name):
+                if seconds := self._compute_first_plan_wait(failover, scale, wanted):
+                    delays.append(seconds)
+                elif wanted != scale.spec.intents.get(failover.intent_name):
                     edits[failover.intent_name] = wanted
                     parent_trace = failover.status.trace
             if edits:
                 await self._write(scale, edits, parent_trace)
         self._state.clear_write_error(key)
-        return requeue
+        delay = min((seconds for seconds in delays if seconds is not None), default=None)
+        return None if delay is None else Requeue(delay)
+
+    def _compute_first_plan_wait(self, failover: Failover, scale: ServiceScale, wanted: Intent | None) -> float:
+        """A new floor waits for a plan that may give it a later step, unless the planner cannot read the cluster."""
+        if not policy.is_floor(wanted) or failover.intent_name in scale.spec.intents:
+            return 0
+        planner_caches = self._state.planner_caches
+        if planner_caches and any(informer.error for informer in planner_caches.list_unhealthy()):
+            return 0
+        return self._state.get(failover).raise_steps.compute_first_plan_wait(failover, self.clock.now())
 
     def _apply_promotion(self, failover: Failover, scale: ServiceScale) -> ServiceScale:
         return apply_promotion(scale, self._state.promotions.get(failover))
@@ -85,14 +98,14 @@ class IntentController(Controller[Key]):
                 following.append(failover)
         return following
 
-    def _follow_autoscaler(self, scale: ServiceScale) -> Requeue | None:
+    def _follow_autoscaler(self, scale: ServiceScale) -> float | None:
+        """Return in how many seconds the floor may change without any event."""
         failovers = self._list_following_failovers(scale)
         if not failovers:
             self._state.autoscalers.stop_following(scale.metadata.key)
             return None
         stored_floor = max(autoscaling.estimate_previous_floor(failover, scale) for failover in failovers)
-        seconds = self._state.autoscalers.follow(scale, stored_floor)
-        return None if seconds is None else Requeue(seconds)
+        return self._state.autoscalers.follow(scale, stored_floor)
 
     def _compute_intent(self, failover: Failover, scale: ServiceScale) -> Intent | None:
         stored = scale.spec.intents.get(failover.intent_name)

@@ -203,6 +203,8 @@ def _explain_raise(failover: Failover, scale: ServiceScale, intent: Intent, full
     if order.reason is IntentReason.YIELDING:
         # Only the planner knows whether a new node will end the wait.
         return WaitCause(f"its floor is held at {order.replicas}, as more critical tiers need the room")
+    if order.reason is IntentReason.WAITING:
+        return WaitCause(f"its floor waits at {order.replicas}, until pods that are harder to place have nodes")
     if order.reason is IntentReason.REPLACING and full:
         # The lost pods are part of the count, and will not become ready.
         return _explain_unready(scale, full.min_replicas)

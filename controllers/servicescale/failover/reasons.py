@@ -59,6 +59,7 @@ class PlanIssueKind(StrEnum):
     SINGLE_REPLICA = "SingleReplica"
     NO_TIER = "NoTier"
     NOTHING_RAISED = "NothingRaised"
+    RAISED_LATER = "RaisedLater"
     ESTIMATE = "Estimate"
     ZONE_SPREAD = "ZoneSpread"
     UNKNOWN_ZONE = "UnknownZone"
@@ -93,6 +94,8 @@ class IntentReason(Enum):
     REPLACING = "Failover {name}, with replacements for pods on lost nodes"
     # The planner has lowered the floor, because more critical tiers need the room.
     YIELDING = "Failover {name}, as far as more critical tiers leave room"
+    # The planner keeps the floor at its base, until the pods of an earlier step of the raise have nodes.
+    WAITING = "Failover {name}, once pods that are harder to place have nodes"
 
     def build_text(self, failover: Failover) -> str:
         return self.value.format(name=failover.metadata.name)

@@ -49,3 +49,5 @@ class PlannerResult:
     capacity: Capacity | None = None
     wait_causes: Mapping[Key, WaitCause] = field(default_factory=dict)
     failback_capacity: FailbackCapacity | None = None
+    fits_without_steps: bool = False
+    """Whether the plan is viable with every floor raised at once."""

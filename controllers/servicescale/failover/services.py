@@ -41,6 +41,8 @@ class ServiceSnapshot:
     """The floors that the planner has ordered for this Failover."""
     reversed_floors: Collection[Key] = ()
     """The services whose floors lately went back up, and then had to come down again."""
+    raise_steps: Mapping[Key, int] | None = None
+    """The step in which each service is raised, if the raise has steps. None until a plan has decided that."""
     other_caps: Mapping[Key, int] = field(default_factory=dict)
     """The lowest cap that the planner has ordered on each service for any other Failover."""
     overdue_sheds: Collection[Key] = ()

@@ -15,9 +15,11 @@ from servicescale.failover import policy
 from servicescale.failover.autoscaler_tracker import AutoscalerTracker
 from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.deadlines import CREATION_DEADLINE_SECONDS, SHED_DEADLINE_SECONDS, OverdueTracker
-from servicescale.failover.floors import FloorOrder, FloorReversals
+from servicescale.failover.floors import BY_RULES, FloorOrder, FloorReversals
 from servicescale.failover.policy import IntentMode
 from servicescale.failover.promotion_cache import PromotionCache
+from servicescale.failover.raise_steps import RaiseSteps, StepProgress
+from servicescale.failover.reasons import IntentReason
 from servicescale.failover.results import PlannerResult
 from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
 from servicescale.failover.steered_sheds import SteeredSheds
@@ -73,6 +75,7 @@ class FailoverMemory:
     """The planner's floors for this generation of the spec."""
     floor_reversals: FloorReversals = field(default_factory=FloorReversals)
     steered_sheds: SteeredSheds = field(default_factory=SteeredSheds)
+    raise_steps: RaiseSteps = field(default_factory=RaiseSteps)
     has_first_orders: bool = False
     """Whether the planner has answered for this generation of the spec, even if with no cap."""
     result: PlannerResult = field(default_factory=PlannerResult)
@@ -112,6 +115,7 @@ class ActivationState:
     - how long the raised tiers have had their nodes, so restoring a shed tier waits its few seconds again.
     - since when pods have been expected to go or come, so their deadlines start again.
     - which floors went up and down again, so each may do that once more.
+    - the steps of a raise, so the floors that were waiting for theirs go up. That is the one count that moves.
     - what each HPA lately asked for. A floor past an HPA's maximum stays for one more stabilization window.
     - the pods that were chosen for a shed. Those that were marked stay so until that shed ends.
     - why a write failed, until the write fails again.
@@ -183,6 +187,7 @@ class ActivationState:
             ordered_caps=dict(own.ordered_caps),
             ordered_floors=dict(own.ordered_floors),
             reversed_floors=own.floor_reversals.list_recent(self._clock.monotonic()),
+            raise_steps=own.raise_steps.get_steps(failover),
             other_caps=other_caps,
             overdue_sheds=own.sheds.overdue,
             overdue_raises=own.raises.overdue,
@@ -212,6 +217,7 @@ class ActivationState:
         caps: Mapping[Key, int],
         floors: Mapping[Key, FloorOrder] | None = None,
         victims: Mapping[WorkloadRef, Collection[Key]] | None = None,
+        steps: StepProgress | None = None,
     ) -> None:
         """Have these caps and floors written, unless the Failover has changed since they were computed."""
         now = self._clock.now()
@@ -224,10 +230,21 @@ class ActivationState:
             memory.floor_reversals.record(key, memory.ordered_floors.get(key), order, self._clock.monotonic())
             memory.ordered_floors[key] = order
         memory.steered_sheds.update(victims or {}, self._clock.monotonic())
+        memory.raise_steps.record_plan(steps or StepProgress(), self._clock.monotonic())
         self.caps_ordered.send(failover, [*caps, *(floors or ())])
         if not memory.has_first_orders:
             memory.has_first_orders = True
             self.all_intents_due.send(failover)
+
+    def limit_step_wait(self, failover: Failover, service: Key) -> float:
+        """Return how much longer a service's floor may wait for its step. With no time left, order the floor up."""
+        memory = self.get(failover)
+        if memory.ordered_floors.get(service, BY_RULES).reason is not IntentReason.WAITING:
+            return 0
+        seconds = memory.raise_steps.compute_step_wait(self._clock.monotonic())
+        if not seconds:
+            memory.ordered_floors[service] = BY_RULES
+        return seconds
 
     def publish_result(self, failover: Failover, result: PlannerResult) -> None:
         memory = self.get(failover)
@@ -273,6 +290,7 @@ class ActivationState:
             memory.ordered_caps.clear()
             memory.ordered_floors.clear()
             memory.steered_sheds.forget_plan()
+            memory.raise_steps.forget_plan()
             memory.has_first_orders = False
         if new.status.phase not in policy.ENGAGED_PHASES:
             memory.forget_deadlines()

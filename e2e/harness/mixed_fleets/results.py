@@ -15,6 +15,8 @@ class FleetResult:
     """The kinds of the blocking issues, with the deciding one first."""
     verdict_from_files: str
     blockers_from_files: list[str]
+    has_steps: bool = False
+    """Whether the live plan counted on a raise in steps."""
     has_fitted: bool = False
     """Whether every raised service got all of its pods ready."""
     is_tier_0_whole: bool = False
@@ -27,11 +29,14 @@ class FleetResult:
     @classmethod
     def of_plans(cls, fleet, live, from_files):
         verdicts = (live["verdict"], _list_blockers(live), from_files["verdict"], _list_blockers(from_files))
-        return cls(fleet.seed, fleet.list_features(), *verdicts)
+        has_steps = any(issue["kind"] == "RaisedLater" for issue in live["obstacles"])
+        return cls(fleet.seed, fleet.list_features(), *verdicts, has_steps)
 
     @property
     def reason(self):
-        return f"{self.verdict}: {self.blockers[0]}" if self.blockers else self.verdict
+        if self.blockers:
+            return f"{self.verdict}: {self.blockers[0]}"
+        return f"{self.verdict}, in steps" if self.has_steps else self.verdict
 
     def list_misses(self):
         misses = []

@@ -4,56 +4,106 @@ import random
 
 import pytest
 
+from servicescale.failover.planning import simulations
+from servicescale.failover.planning.viability import assess_viability
 from tests.builders import NOW
-from tests.failover.builders import ZONE, assess, list_issues, node, pool, service
+from tests.failover.builders import (
+    ZONE,
+    assess,
+    build_engaged_demand,
+    engaged_service,
+    list_issues,
+    node,
+    pool,
+    service,
+)
 
 PAY = service("pay", 4, 0)
 
 
-def test_what_fits_only_if_tightly_packed_is_not_promised():
-    fleet = [
-        node("x", 7),
-        service("small", 4, 0, on="xxxx"),
-        service("large", 1, 0, cpu=3, on="x", failoverMaxReplicas=2),
-    ]
-    assert list_issues(assess(*fleet, node("a", 4), node("b", 4))) == [("TooTight", "large", True)]
-    assert assess(*fleet, node("a", 5), node("b", 5)).is_viable
-    assert assess(*fleet, node("a", 4), node("b", 4), pool()).is_viable
+def build_small_and_large(tier, room=4):
+    large = service("hard", 1, tier, cpu=3, on="x", failoverMaxReplicas=2)
+    return [node("x", 7), node("a", room), node("b", room), service("easy", 4, 0, on="xxxx"), large]
 
 
-def test_pods_that_could_run_anywhere_may_take_the_only_room_that_suits_another():
-    pinned = service("pinned", 2, 0, on="aa", pod={"nodeSelector": {ZONE: "a"}})
-    fleet = [
-        node("a", 4),
-        node("b", 10, "b"),
-        pinned,
-        service("free", 2, 0, on="bb"),
-        service("batch", 8, 5, on="b" * 8),
-    ]
-    assert list_issues(assess(*fleet)) == [("TooTight", "pinned", True)]
+def build_free_and_pinned(tier, room=4):
+    pinned = service("hard", 2, tier, on="aa", pod={"nodeSelector": {ZONE: "a"}})
+    others = [service("easy", 2, 0, on="bb"), service("batch", 8, 5, on="b" * 8)]
+    return [node("a", room), node("b", 10, "b"), pinned, *others]
 
 
-def test_room_that_is_freed_for_one_pod_may_go_to_another_that_fitted_elsewhere():
-    pinned = service("pinned", 2, 0, cpu=2, on="aa", pod={"nodeSelector": {ZONE: "a"}})
-    fleet = [node("b", 4, "b"), pinned, service("free", 2, 0, on="bb"), service("batch", 4, 5, on="aaaa")]
-    assert list_issues(assess(node("a", 8), *fleet)) == [("TooTight", "pinned", True)]
-    assert assess(node("a", 10), *fleet).is_viable
+def build_pinned_to_the_shed_room(tier, room=8):
+    pinned = service("hard", 2, tier, cpu=2, on="aa", pod={"nodeSelector": {ZONE: "a"}})
+    others = [service("easy", 2, 0, on="bb"), service("batch", 4, 5, on="aaaa")]
+    return [node("a", room), node("b", 4, "b"), pinned, *others]
 
 
-def test_other_pods_may_fill_a_zone_that_a_spread_needs():
+def build_plain_and_spread(tier, room=4):
     rule = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-    selector = {"labelSelector": {"matchLabels": {"app": "even"}}}
+    selector = {"labelSelector": {"matchLabels": {"app": "hard"}}}
     even = {"topologySpreadConstraints": [rule | selector], "tolerations": [{"operator": "Exists"}]}
-    fleet = [
-        node("a", 8),
-        node("t", 20, taints=[{"key": "special", "effect": "NoSchedule"}]),
-        service("even", 4, 0, on="ttbb", pod=even),
-        service("plain", 3, 0, on="aaa"),
+    tainted = node("t", 20, taints=[{"key": "special", "effect": "NoSchedule"}])
+    services = [service("hard", 4, tier, on="ttbb", pod=even), service("easy", 3, 0, on="aaa")]
+    return [node("a", 8), tainted, node("b", room, "b"), *services]
+
+
+# In each, `easy` may take the room that `hard` needs. With the number as its `room`, it cannot.
+TIGHT_FLEETS = {
+    build_small_and_large: 5,
+    build_free_and_pinned: 6,
+    build_pinned_to_the_shed_room: 10,
+    build_plain_and_spread: 7,
+}
+
+
+@pytest.mark.parametrize(("build", "enough_room"), TIGHT_FLEETS.items())
+def test_what_fits_only_in_some_orders_is_not_promised_if_a_more_critical_tier_would_have_to_wait(build, enough_room):
+    report = assess(*build(tier=1))
+    assert list_issues(report) == [("TooTight", "hard", True)]
+    assert "of 32 scheduling simulations failed" in report.issues[0].message
+    assert list_issues(assess(*build(tier=1, room=enough_room))) == []
+
+
+@pytest.mark.parametrize("build", TIGHT_FLEETS)
+def test_within_a_tier_the_pods_that_could_take_anothers_room_are_raised_later(build):
+    report = assess(*build(tier=0))
+    assert list_issues(report) == [("RaisedLater", "easy", False)]
+    assert report.is_viable and report.issues[0].message.endswith("in step 2")
+
+
+def test_pending_pods_that_cannot_take_a_raised_pods_room_change_no_simulation():
+    elsewhere = {"nodeSelector": {ZONE: "c"}, "tolerations": [{"operator": "Exists"}]}
+    tainted = node("c", 1, "c", taints=[{"key": "special", "effect": "NoSchedule"}])
+    fleet = [*build_pinned_to_the_shed_room(tier=1), tainted]
+    others = service("other", 3, 2, on=["c", "", ""], pod=elsewhere)
+    outcomes = [simulations.run_simulations(build_demand(*parts)) for parts in (fleet, [*fleet, others])]
+    without, with_others = ([failure.seed for failure in results.failures] for results in outcomes)
+    assert without and with_others == without
+
+
+def test_with_a_pool_no_service_waits_and_the_plan_shows_the_nodes():
+    report = assess(*build_small_and_large(tier=0), pool())
+    assert (list_issues(report), len(report.new_nodes)) == ([], 1)
+
+
+def test_steps_are_not_counted_on_for_floors_that_an_edit_raises_further():
+    pinned = engaged_service("hard", 2, 2, 0, on="aa", pod={"nodeSelector": {ZONE: "a"}})
+    fleet = [node("a", 4), node("b", 4, "b"), pinned, engaged_service("easy", 2, 2, 0, on="bb")]
+    assert list_issues(assess_viability(build_engaged_demand(*fleet))) == [("TooTight", "hard", True)]
+
+
+@pytest.mark.parametrize(("floor", "issue"), [(3, ("RaisedLater", "easy", False)), (4, ("TooTight", "hard", True))])
+def test_steps_are_not_counted_on_for_pods_that_come_one_at_a_time(floor, issue):
+    zone = {"nodeSelector": {ZONE: "a"}}
+    ordered = service("hard", 2, 0, on="aa", pod=zone, kind="StatefulSet", failoverMaxReplicas=floor)
+    assert list_issues(assess(node("a", floor + 1), node("b", 3, "b"), ordered, service("easy", 2, 0, on="bb"))) == [
+        issue
     ]
-    result = assess(*fleet, node("b", 4, "b"))
-    assert list_issues(result) == [("TooTight", "even", True)]
-    assert "of 32 scheduling simulations failed" in result.issues[0].message
-    assert assess(*fleet, node("b", 7, "b")).is_viable
+
+
+def test_steps_are_not_counted_on_in_a_cluster_that_takes_long_to_simulate(monkeypatch):
+    monkeypatch.setattr(simulations, "_MAX_QUICK_SIZE", 5)
+    assert list_issues(assess(*build_free_and_pinned(tier=0))) == [("TooTight", "hard", True)]
 
 
 def test_nodes_are_launched_only_for_what_shedding_cannot_free_and_within_the_limits():
@@ -88,8 +138,9 @@ def test_pods_that_fit_in_any_order_are_promised(seed):
     ("tier", "kind", "issues"),
     [(1, "Deployment", []), (0, "Deployment", ["TooTight"]), (1, "StatefulSet", ["TooTight"])],
 )
-def test_a_less_critical_raise_that_takes_a_critical_pods_room_gives_it_back(tier, kind, issues):
+def test_a_less_critical_raise_that_takes_a_critical_pods_room_gives_it_back(monkeypatch, tier, kind, issues):
     """`api` goes to the emptier node first, which is the only one that `pay` can use."""
+    monkeypatch.setattr(simulations, "is_quick_to_simulate", lambda _: False)
     pay = service("pay", 2, 0, cpu=2, on="nn", pod={"nodeSelector": {"kubernetes.io/hostname": "n"}})
     report = assess(node("n", 10), node("m", 2), pay, service("api", 2, tier, on="nn", kind=kind))
     assert [issue.kind for issue in report.issues] == issues

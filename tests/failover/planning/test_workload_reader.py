@@ -36,6 +36,13 @@ def test_a_template_is_read_only_if_it_may_name_a_node_and_not_at_every_plan(env
     assert reads == ["together"]
 
 
+def test_a_stateful_set_is_read_for_its_pod_management_policy(env, open_caches):
+    put_all(env.server, service("db", 2, 0, on="nm", kind="StatefulSet"))
+    caches, scales = open_caches()
+    env.run(caches.read_templates(scales, 1))
+    assert [call.key.name for call in env.server.calls if call.resource == STATEFUL_SETS] == ["db"]
+
+
 @pytest.mark.parametrize(
     ("pod_at", "event_at", "since", "is_reported"), [(0, 20, 10, True), (0, 10, 20, False), (30, 20, 10, False)]
 )

@@ -3,14 +3,14 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
 
 from nodepack import Workload as PodGroup
-from nodepack.rehearsal import PodSlot, SchedulerSimulation
+from nodepack.rehearsal import SchedulerSimulation
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.cluster.scale_down import PodsByWorkload
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
+from servicescale.failover.planning.tier_order import list_raise_victims
 from servicescale.workloads.refs import WorkloadRef
 
 _BATCHES = 12
@@ -31,14 +31,16 @@ def fits_after_giving_back(demand: FailoverDemand, simulation: SchedulerSimulati
         return False
 
     cluster = simulation.build_cluster()
-    victims = _list_victims(demand, services, PodsByWorkload(cluster, lost_nodes=demand.lost_nodes), seed)
+    generator = random.Random(seed)
+    scheduled = PodsByWorkload(cluster, lost_nodes=demand.lost_nodes)
+    victims = list_raise_victims(demand, services, scheduled, rank=lambda _: generator.random())
     making_way = SchedulerSimulation(pending, cluster, seed=seed, shuffle=True)
     given_back: Counter[WorkloadRef] = Counter()
     batch_size = max(1, math.ceil(len(victims) / _BATCHES))
     for start in range(0, len(victims), batch_size):
         batch = victims[start : start + batch_size]
-        making_way.remove([slot for _, slot in batch])
-        given_back.update(workload for workload, _ in batch)
+        making_way.remove([victim.slot for victim in batch])
+        given_back.update(victim.service.workload for victim in batch)
         making_way.schedule()
         if not any(group.key in tiers for group in making_way.list_pending()):
             break
@@ -59,17 +61,3 @@ def _will_give_back(demand: FailoverDemand, service: PlannedService) -> bool:
         return False
     is_autoscaled = service.key in demand.snapshot.autoscalers.by_service
     return demand.can_give_back(service) and not is_autoscaled and not demand.scheduled.count_lost(service.workload)
-
-
-def _list_victims(
-    demand: FailoverDemand, services: Sequence[PlannedService], scheduled: PodsByWorkload, seed: int
-) -> list[tuple[WorkloadRef, PodSlot]]:
-    """The least critical tier goes first, and its services evenly."""
-    generator = random.Random(seed)
-    ranked = []
-    for service in services:
-        lowest = demand.resolve_without_raise(service)
-        slots = scheduled.find_victims(service.workload, lowest, rank=lambda _: generator.random())
-        for position, slot in enumerate(slots):
-            ranked.append(((-service.tier, (position + 0.5) / len(slots)), service.workload, slot))
-    return [(workload, slot) for _, workload, slot in sorted(ranked, key=lambda entry: entry[0])]

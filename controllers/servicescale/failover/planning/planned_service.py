@@ -41,6 +41,11 @@ class PlannedService:
         return self.floor_order.reason is IntentReason.YIELDING
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether its floor waits for its step of the raise."""
+        return self.floor_order.reason is IntentReason.WAITING
+
+    @property
     def key(self) -> Key:
         return self.scale.metadata.key
 

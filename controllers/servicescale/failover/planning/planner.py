@@ -9,7 +9,7 @@ from servicescale.api.failover import Capacity, Failover, FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
 from servicescale.failover.floors import FloorOrder
-from servicescale.failover.planning import restore, steering, viability
+from servicescale.failover.planning import raise_order, restore, steering, viability
 from servicescale.failover.planning.assumptions import assess_under, get_assumptions
 from servicescale.failover.planning.causes import find_wait_causes
 from servicescale.failover.planning.demand import FailoverDemand
@@ -17,6 +17,7 @@ from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
 from servicescale.failover.planning.tier_order import order_raise
+from servicescale.failover.raise_steps import StepProgress
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.results import PlannerResult, Viability, WaitCause
 from servicescale.failover.services import ServiceSnapshot
@@ -51,6 +52,7 @@ class ShedDecision:
     """As in `steering.count_pods_to_mark`. Empty without steering."""
     has_room: bool
     """Whether the existing nodes hold every raised pod after the shed, if the pods are packed."""
+    steps: StepProgress
 
     @property
     def has_orders(self) -> bool:
@@ -67,7 +69,8 @@ def plan_standby(
         verdict = verdict._replace(message=f"without zone {assumed.lost_zone}, {verdict.message}")
     if get_assumptions(failover).at == "Peak":
         verdict = verdict._replace(message=f"at the peak, {verdict.message}")
-    return PlannerResult(plan=plan, viability=verdict)
+    fits_without_steps = plan.viable and not assumed.report.has_steps
+    return PlannerResult(plan=plan, fits_without_steps=fits_without_steps, viability=verdict)
 
 
 def assess_active(
@@ -84,7 +87,9 @@ def plan_active(
     failover: Failover, services: ServiceSnapshot, capacity: CapacitySnapshot, now: datetime, *, may_restore: bool
 ) -> ShedDecision:
     admitted = compute_admitted_shed(FailoverDemand(failover, services, capacity, now), capacity.changing)
-    ordered = order_raise(admitted)
+    steps = raise_order.find_steps(admitted.demand) if services.raise_steps is None else services.raise_steps
+    step = raise_order.find_current_step(admitted, steps, is_first_plan=services.raise_steps is None)
+    ordered = order_raise(step.admitted, step.waiting)
     # The pods that a tier has given back are still needed: nodes are launched for them, and no shed tier comes first.
     demand = admitted.demand
     status = Capacity(observed_generation=failover.metadata.generation, changed_at=now.replace(microsecond=0))
@@ -97,7 +102,8 @@ def plan_active(
     to_mark = steering.count_pods_to_mark(ordered.demand, ordered.shed) if failover.status.shed_steering else {}
     outstanding = _count_outstanding(ordered.demand)
     has_room = not admitted.shed.unplaced and not demand.refused
-    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark, has_room)
+    progress = raise_order.report_steps(demand, steps, step.waiting)
+    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark, has_room, progress)
 
 
 def plan_failback(
@@ -130,7 +136,7 @@ def _count_outstanding(demand: FailoverDemand) -> OutstandingPods:
     to_create = {}
     for service in demand.services:
         is_applied = service.scale.is_observed and demand.failover.intent_name in service.scale.spec.intents
-        if service.is_stuck or not is_applied:
+        if service.is_stuck or service.is_waiting or not is_applied:
             continue
         if service.is_raised and service.workload not in demand.raise_limits:
             if missing := demand.count_pod_change(service, service.goal):

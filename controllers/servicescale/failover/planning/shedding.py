@@ -12,6 +12,7 @@ from servicescale.api.keys import Key
 from servicescale.cluster.deletion_cost import UNRANKED, is_steerable
 from servicescale.cluster.scale_down import NodeRank
 from servicescale.failover import policy
+from servicescale.failover.planning import tie_breaks
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
 
@@ -45,19 +46,26 @@ def compute_minimum_shed(demand: FailoverDemand) -> MinimumShed:
     """Assume tight packing, and that the most useful pods go. Later reconciles shed more if pods stay pending."""
     if not demand.unscheduled_raised:
         return MinimumShed(demand.quota_caps)
-    cluster = demand.capacity.cluster
-    simulation = SchedulerSimulation(demand.unscheduled_raised, cluster)
+    simulation = SchedulerSimulation(demand.unscheduled_raised, demand.capacity.cluster)
     is_usable = simulation.find_usable_nodes()
 
     def rank_usable_first(node: int) -> int:
         return node - len(is_usable) if is_usable[node] else node
 
-    candidates = list_candidates(demand, rank_usable_first, is_usable if demand.failover.status.shed_steering else None)
+    steer_to = is_usable if demand.failover.status.shed_steering else None
+    sheds = [_choose_victims(demand, simulation, list_candidates(demand, rank_usable_first, steer_to))]
+    for rank in tie_breaks.list_other_ranks(demand, sheds[0].unplaced, rank_usable_first):
+        simulation = SchedulerSimulation(demand.unscheduled_raised, demand.capacity.cluster)
+        sheds.append(_choose_victims(demand, simulation, list_candidates(demand, rank, steer_to)))
+    return min(sheds, key=lambda shed: tie_breaks.count_by_tier(demand, shed.unplaced))
+
+
+def _choose_victims(demand: FailoverDemand, simulation: SchedulerSimulation, candidates: ShedCandidates) -> MinimumShed:
     simulation.remove(candidates.leaving)
     simulation.schedule()
     removed: list[Victim] = []
     for victims in candidates.victims_by_tier:
-        removed += remove_until_scheduled(simulation, victims, cluster)
+        removed += remove_until_scheduled(simulation, victims, demand.capacity.cluster)
     needed = drop_reprieved(simulation, removed)
     caps = compute_caps(demand, needed) | _compute_last_caps(demand, simulation)
     return MinimumShed(caps, simulation.list_pending(), needed, candidates)

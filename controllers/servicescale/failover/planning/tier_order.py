@@ -16,9 +16,9 @@ from nodepack.rehearsal import SchedulerSimulation, remove_pods
 from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
-from servicescale.cluster.scale_down import PodsByWorkload
+from servicescale.cluster.scale_down import NodeRank, PodsByWorkload
 from servicescale.failover.floors import BY_RULES, FloorOrder
-from servicescale.failover.planning import shedding
+from servicescale.failover.planning import shedding, tie_breaks
 from servicescale.failover.planning.creation_retries import compute_retry_floors
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
@@ -44,7 +44,8 @@ class OrderedRaise(NamedTuple):
     """For the held services that no new node would help. The others are waited for."""
 
 
-def order_raise(admitted: AdmittedShed) -> OrderedRaise:
+def order_raise(admitted: AdmittedShed, waiting: Mapping[Key, FloorOrder]) -> OrderedRaise:
+    """`waiting` has the floors of the services whose step of the raise has not begun."""
     demand, shed, quota_holds, _ = admitted
     retry_floors = compute_retry_floors(admitted)
     services = [service for service in demand.raised if not service.is_stuck]
@@ -52,8 +53,8 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
     held_floors = {}
     wait_causes = {}
     if is_contested or any(service.is_yielding for service in services):
-        room = _RoomByTier(demand, services)
-        held_floors = room.compute_held_floors()
+        room = _divide_room(demand, services)
+        held_floors = room.held_floors
         wait_causes = room.wait_causes
     floors = {}
     limits = {}
@@ -62,7 +63,9 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
         if service.key in quota_holds:
             floor = _convert_to_floor(demand, service, quota_holds[service.key])
             held_floors[service.key] = min(floor, held_floors.get(service.key, floor))
-        if service.key in held_floors:
+        if service.key in waiting:
+            order = waiting[service.key]
+        elif service.key in held_floors:
             order = FloorOrder(IntentReason.YIELDING, held_floors[service.key])
             limits[service.workload] = _count_serving(demand, service, order.replicas)
         elif service.key in retry_floors:
@@ -72,9 +75,32 @@ def order_raise(admitted: AdmittedShed) -> OrderedRaise:
         if order != service.floor_order:
             floors[service.key] = order
     if limits:
-        demand = demand.limit_raises(limits)
+        demand = demand.limit_raises({**demand.raise_limits, **limits})
         shed = shedding.compute_minimum_shed(demand)
     return OrderedRaise(demand, shed, floors, wait_causes)
+
+
+def list_raise_victims(
+    demand: FailoverDemand, services: Sequence[PlannedService], scheduled: PodsByWorkload, rank: NodeRank
+) -> list[Victim]:
+    """Return the pods that services would give back: the least critical tier first, and in a tier equal shares."""
+    ranked = []
+    for service in filter(demand.can_give_back, services):
+        lowest = demand.resolve_without_raise(service)
+        running = min(service.goal, scheduled.count_scheduled(service.workload))
+        slots = scheduled.find_victims(service.workload, keep=0, rank=rank)[: max(0, running - lowest)]
+        for already_gone, slot in enumerate(slots, start=service.goal - running):
+            share = (already_gone + 0.5) / (service.goal - lowest)
+            ranked.append(((-service.tier, share), Victim(service, slot)))
+    ranked.sort(key=lambda entry: entry[0])
+    return [victim for _, victim in ranked]
+
+
+def _divide_room(demand: FailoverDemand, services: Sequence[PlannedService]) -> "_RoomByTier":
+    rooms = [_RoomByTier(demand, services, rank=float)]
+    for rank in tie_breaks.list_other_ranks(demand, rooms[0].unplaced, float):
+        rooms.append(_RoomByTier(demand, services, rank))
+    return min(rooms, key=lambda room: tie_breaks.count_by_tier(demand, room.unplaced))
 
 
 def _convert_to_floor(demand: FailoverDemand, service: PlannedService, serving: int) -> int:
@@ -95,21 +121,24 @@ def _count_serving(demand: FailoverDemand, service: PlannedService, floor: int) 
 class _RoomByTier:
     """Schedules tier after tier in the room that the deepest shed leaves. Each may take the raise of those after it."""
 
-    def __init__(self, demand: FailoverDemand, services: Sequence[PlannedService]) -> None:
+    def __init__(self, demand: FailoverDemand, services: Sequence[PlannedService], rank: NodeRank) -> None:
         self.wait_causes: dict[Key, WaitCause] = {}
+        self.unplaced: list[PodGroup] = []
+        self._rank = rank
         self._demand = demand
         self._tiers = [list(members) for _, members in groupby(services, key=lambda service: service.tier)]
         self._giving_back: set[WorkloadRef] = set()
-        candidates = shedding.list_candidates(demand, rank=float)
+        candidates = shedding.list_candidates(demand, rank)
         leaving = list(candidates.leaving)
         for victims in candidates.victims_by_tier:
             leaving += [victim.slot for victim in victims]
         for service in services:
             if service.is_yielding and self._demand.can_give_back(service):
-                leaving += demand.scheduled.find_victims(service.workload, keep=service.count)
+                leaving += demand.scheduled.find_victims(service.workload, service.count, rank)
         self._cluster = remove_pods(demand.capacity.cluster, leaving)
+        self.held_floors = self._compute_held_floors()
 
-    def compute_held_floors(self) -> dict[Key, int]:
+    def _compute_held_floors(self) -> dict[Key, int]:
         floors: dict[Key, int] = {}
         is_room_wanted = False
         has_critical_pending = False
@@ -117,6 +146,7 @@ class _RoomByTier:
             workloads = {service.workload for service in services} - self._giving_back
             groups = [group for group in self._demand.unscheduled_raised if group.key in workloads]
             unplaced = self._schedule(groups, self._tiers[position + 1 :])
+            self.unplaced += unplaced
             held = [service for service in services if self._is_held(service, is_room_wanted=is_room_wanted)]
             # A workload picks its own victims, so what it gave back may have made no room. Without this check its floor
             # would go up, and down for another try, without end.
@@ -150,24 +180,12 @@ class _RoomByTier:
         removed: list[Victim] = []
         for services in reversed(later_tiers):
             if simulation.list_pending():
-                removed += shedding.remove_until_scheduled(simulation, self._list_victims(services), self._cluster)
+                victims = list_raise_victims(self._demand, services, self._index_pods(), self._rank)
+                removed += shedding.remove_until_scheduled(simulation, victims, self._cluster)
         given_back = shedding.drop_reprieved(simulation, removed)
         self._giving_back.update(victim.service.workload for victim in given_back)
         self._cluster = simulation.build_cluster()
         return simulation.list_pending()
-
-    def _list_victims(self, services: Sequence[PlannedService]) -> list[Victim]:
-        """Return the pods of one tier's raise, so ordered that its services give back equal shares."""
-        scheduled = self._index_pods()
-        ranked = []
-        for service in filter(self._demand.can_give_back, services):
-            lowest = self._demand.resolve_without_raise(service)
-            running = min(service.goal, scheduled.count_scheduled(service.workload))
-            slots = scheduled.find_victims(service.workload, keep=0)[: max(0, running - lowest)]
-            for already_gone, slot in enumerate(slots, start=service.goal - running):
-                ranked.append(((already_gone + 0.5) / (service.goal - lowest), Victim(service, slot)))
-        ranked.sort(key=lambda entry: entry[0])
-        return [victim for _, victim in ranked]
 
     def _compute_floors(
         self,

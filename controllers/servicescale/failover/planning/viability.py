@@ -13,8 +13,9 @@ from nodepack.quantity import CPU, MEMORY
 from servicescale.api.failover import FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.failover import policy
-from servicescale.failover.planning import steering
+from servicescale.failover.planning import raise_order, steering
 from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.giving_back import fits_after_giving_back
 from servicescale.failover.planning.issues import PlanIssue, find_issues
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
@@ -46,6 +47,10 @@ class ViabilityReport:
         if not self.issues or not self.issues[0].is_blocking:
             return Verdict.VIABLE
         return Verdict.UNKNOWN if self.issues[0].kind.is_unknown else Verdict.NOT_VIABLE
+
+    @property
+    def has_steps(self) -> bool:
+        return any(issue.kind is PlanIssueKind.RAISED_LATER for issue in self.issues)
 
     @property
     def is_viable(self) -> bool:
@@ -101,14 +106,22 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
             after[service.key] = caps.get(service.key, service.count)
 
     fits_if_packed = all(group.pod.unsupported for group in shed.unplaced)
+    results = run_simulations(demand)
+    steps = raise_order.find_steps(demand) if results.failures else {}
+    if steps:
+        results = results._replace(failures=[])
     # Where a pool can launch nodes, it does so for the pods that are pending, and the plan must show that cost.
-    results = run_simulations(demand, may_give_back=fits_if_packed and not demand.capacity.cluster.pools)
+    elif fits_if_packed and not demand.capacity.cluster.pools:
+        results = _drop_given_back(demand, results)
     purchase = _plan_worst_case_purchase(results.failures)
     could_fit = fits_if_packed or len(results.failures) < results.runs
 
     issues = [*_describe_unplaced(purchase, results, could_fit=could_fit), *find_issues(demand, after)]
     if not purchase.unschedulable:
-        issues += _check_doubtful_sheds(demand)
+        issues += _check_doubtful_sheds(demand, steps)
+    for service in raise_order.list_later_services(demand, steps):
+        message = f"its pods could take the room that others need, so it is raised in step {steps[service.key] + 1}"
+        issues.append(PlanIssue(PlanIssueKind.RAISED_LATER, str(service.key), message))
     used_pools = {node.pool for node in purchase.new_nodes}
     for pool in sorted(used_pools.intersection(demand.capacity.estimated_pools)):
         message = "Karpenter publishes no offerings, so these types and prices are a guess"
@@ -118,6 +131,12 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     return ViabilityReport(
         demand.services, after, purchase.new_nodes, unplaced, sort_issues(issues), _sum_free_room_needed(demand)
     )
+
+
+def _drop_given_back(demand: FailoverDemand, results: SimulationResults) -> SimulationResults:
+    """A run that the order of the tiers would put right has not failed."""
+    failures = [run for run in results.failures if not fits_after_giving_back(demand, run.simulation, run.seed)]
+    return results._replace(failures=failures)
 
 
 def _sum_free_room_needed(demand: FailoverDemand) -> Resources:
@@ -136,20 +155,26 @@ def sort_issues(issues: Iterable[PlanIssue]) -> list[PlanIssue]:
     return sorted(issues, key=_rank_issue)
 
 
-def _check_doubtful_sheds(demand: FailoverDemand) -> list[PlanIssue]:
+def _check_doubtful_sheds(demand: FailoverDemand, steps: raise_order.StepByService) -> list[PlanIssue]:
     causes = {service.key: _explain_doubtful_shed(demand, service) for service in demand.sheddable}
     doubtful = [service for service in demand.sheddable if causes[service.key]]
     if not doubtful:
         return []
     without_them = compute_admitted_shed(demand.exclude_sheds(doubtful)).demand
     has_same_quota = without_them.refused.keys() <= demand.refused.keys()
-    if has_same_quota and not _plan_worst_case_purchase(run_simulations(without_them).failures).unschedulable:
+    if has_same_quota and _fits(without_them, steps):
         return []
     issues = []
     for service in doubtful:
         message = f"the plan needs its room, and a StatefulSet with {causes[service.key]} may not scale down"
         issues.append(PlanIssue(PlanIssueKind.NOT_MODELLED, str(service.key), message, is_blocking=True))
     return issues
+
+
+def _fits(demand: FailoverDemand, steps: raise_order.StepByService) -> bool:
+    if steps:
+        return not raise_order.find_stranded(demand, steps)
+    return not _plan_worst_case_purchase(run_simulations(demand).failures).unschedulable
 
 
 def _explain_doubtful_shed(demand: FailoverDemand, service: PlannedService) -> str | None:
@@ -178,7 +203,7 @@ def _plan_worst_case_purchase(failures: Sequence[FailedSimulation]) -> _LaunchPl
     """Return the first purchase that leaves pods unschedulable, or else the one for the largest shortfall."""
     largest: Plan | None = None
     launchable: set[WorkloadRef] = set()
-    for unscheduled, simulation in sorted(failures, key=_measure_shortfall, reverse=True):
+    for unscheduled, simulation, _ in sorted(failures, key=_measure_shortfall, reverse=True):
         workloads = {group.key for group in unscheduled}
         # A smaller shortfall matters only if it has a pod that no pool has yet been found to help.
         if workloads <= launchable:

@@ -88,7 +88,8 @@ class WorkloadReader:
                 self._unread.add(workload)
             else:
                 self._unread.discard(workload)
-            is_wanted = depends_on_template or workload in self._templates or self.may_wait_for_a_pod(workload)
+            # No pod shows whether its StatefulSet is Parallel. Until that is read, it is taken not to be.
+            is_wanted = depends_on_template or workload in self._templates or is_stateful_set(workload)
             if is_wanted and self._is_read_due(workload, newest):
                 reads.append((workload, partial(self._refresh_template, scale)))
         await self._template_reads.run(reads, max_wait_seconds)
