@@ -10,6 +10,7 @@ from tests.builders import NOW
 from tests.failover.builders import (
     ZONE,
     assess,
+    build_demand,
     build_engaged_demand,
     engaged_service,
     list_issues,
