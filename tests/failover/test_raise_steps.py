@@ -1,11 +1,17 @@
 """A raise in steps, on virtual time. `easy` can run anywhere, and `hard` only on node-0, where `batch` makes room."""
 
+from dataclasses import replace
+
 import pytest
 
+from servicescale.api.keys import Key
 from servicescale.failover.capacity_controller import CapacityController
+from servicescale.failover.floors import FloorOrder, apply_floor_order
 from servicescale.failover.planning import simulations
-from servicescale.runtime.resources import PODS, SERVICE_SCALES
-from tests.failover.simulated_cluster import FailoverCluster
+from servicescale.failover.reasons import IntentReason
+from servicescale.runtime.resources import NODES, PODS, SERVICE_SCALES
+from tests.failover.builders import build_engaged_demand, node, quota, service
+from tests.failover.simulated_cluster import FailoverCluster, put_all
 
 ON_NODE_0 = {"nodeSelector": {"kubernetes.io/hostname": "node-0"}}
 
@@ -123,3 +129,60 @@ def test_the_next_activation_has_steps_again(cluster):
         cluster.fail_back()
     floors = list_floors(cluster, "easy")
     assert floors[floors.index(None) + 1 :][:2] == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("edit", "replicas"), [({"progressDeadlineSeconds": 900}, 2), ({"shed": [{"tiers": [5], "keepPercent": 0}]}, 4)]
+)
+def test_only_an_edit_of_the_rules_ends_the_wait(env, cluster, edit, replicas):
+    start_waiting(env, cluster)
+    cluster.edit_failover(**edit)
+    env.advance(5)
+    assert cluster.replicas["easy"] == replicas
+
+
+def test_a_more_critical_service_waits_for_30_s_at_most(env, cluster):
+    env.server.edit(SERVICE_SCALES, "shop/hard", {"spec": {"tier": 1}})
+    for pod in env.server.list(PODS):
+        env.server.edit(PODS, Key.of(pod), {"spec": {"terminationGracePeriodSeconds": 5}})
+    env.advance(5)
+    cluster.never_scheduled.add("hard")
+    cluster.activate()
+    env.advance(29)
+    assert cluster.replicas["easy"] == 2
+    cluster.wait_replicas(easy=4, timeout=2)
+
+
+@pytest.mark.parametrize(("incident", "max_seconds"), [({"shedding": "All"}, 0.1), ({"percent": {"0": 250}}, 4.1)])
+def test_floors_wait_for_a_first_plan_that_hangs_only_if_the_rules_are_new(
+    env, cluster, monkeypatch, incident, max_seconds
+):
+    cluster.add_node(20)
+    env.server.edit(NODES, "node-0", {"status": {"allocatable": {"cpu": "20"}}})
+    env.advance(5)
+    monkeypatch.setattr(CapacityController, "_call_planner", lambda *_: env.loop.create_future())
+    activated_at = env.clock.monotonic()
+    cluster.activate(**incident)
+    env.advance(5)
+    waits = [at - activated_at for at, name, _ in cluster.list_intent_writes() if name != "batch"]
+    assert waits == pytest.approx([max_seconds - 0.1] * 2, abs=0.1)
+
+
+def test_a_step_waits_for_pods_whose_quota_a_shed_is_freeing(env, cluster):
+    put_all(env.server, quota(hard={"pods": "8"}, status={"used": {"pods": "5"}}))
+    cluster.max_pods["hard"] = 2
+    cluster.refusal = "exceeded quota: quota, requested: pods=1"
+    cluster.never_shrinks.add("batch")
+    cluster.activate()
+    env.advance(20)
+    assert cluster.replicas["easy"] == 2
+
+
+@pytest.mark.parametrize(("stored_reason", "floor"), [(None, 2), (IntentReason.WAITING, 2), (IntentReason.RULES, 4)])
+def test_an_order_to_wait_lowers_no_floor_that_has_been_raised(stored_reason, floor):
+    demand = build_engaged_demand(node("n", 8), service("easy", 2, 0))
+    east, scale = demand.failover, demand.services[0].scale
+    by_rules = demand.snapshot.compute_full_intent(east, scale)
+    if stored_reason:
+        scale.spec.intents[east.intent_name] = replace(by_rules, reason=stored_reason.build_text(east))
+    assert apply_floor_order(east, scale, by_rules, FloorOrder(IntentReason.WAITING, 2)).min_replicas == floor

@@ -49,7 +49,7 @@ def test_an_edit_drops_the_ordered_caps_and_refuses_those_of_the_old_spec(env, c
     before = get_east(caches)
     state.order_caps(before, {BATCH: 1})
     assert state.snapshot_services(before).ordered_caps == {BATCH: 1}
-    env.server.edit(FAILOVERS, "east", {"spec": {"shedding": "All"}})
+    env.server.edit(FAILOVERS, "east", {"spec": {"incident": {"percent": {"0": 300}}}})
     env.advance(1)
     state.order_caps(before, {BATCH: 0})
     assert state.get(get_east(caches)) == FailoverMemory()

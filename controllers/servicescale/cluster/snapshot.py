@@ -60,8 +60,8 @@ class Snapshot:
     sample_pods: Mapping[WorkloadRef, Key] = field(default_factory=dict)
     """The last Pod of each workload that has one among the objects."""
     references: References = field(default_factory=References)
-    with_unready_pods: frozenset[WorkloadRef] = frozenset()
-    """The workloads that have a pod that runs and is not ready."""
+    unready_pods: Mapping[WorkloadRef, Sequence[Pod]] = field(default_factory=dict)
+    """The pods that run and are not ready."""
     has_node_pools: bool = False
     """Whether there was any NodePool among the objects, even one that launches nothing."""
     pods: Mapping[Key, ManifestPod] = field(default_factory=dict)
@@ -98,7 +98,7 @@ class _SnapshotBuilder:
         self._pods_by_owner: dict[WorkloadRef, list[Pod]] = defaultdict(list)
         self._kinds_by_name: dict[Key, str] = {}
         self._templates: dict[WorkloadRef, WorkloadTemplate] = {}
-        self._with_unready_pods: set[WorkloadRef] = set()
+        self._unready_pods: dict[WorkloadRef, list[Pod]] = {}
         self._pods: dict[Key, ManifestPod] = {}
         self._missing_pods: dict[WorkloadRef, int] = {}
         self._terminating_pods: dict[Key, WorkloadRef] = {}
@@ -130,7 +130,7 @@ class _SnapshotBuilder:
             self._templates,
             self._sample_pods,
             self._references,
-            frozenset(self._with_unready_pods),
+            self._unready_pods,
             has_node_pools=bool(list(self._index.select("NodePool"))),
             pods=self._pods,
             missing_pods=self._missing_pods,
@@ -150,7 +150,7 @@ class _SnapshotBuilder:
         pod, controller, owner, workload_ref = self._pods[key]
         self._sample_pods[workload_ref] = key
         if is_running_unready(fields):
-            self._with_unready_pods.add(workload_ref)
+            self._unready_pods.setdefault(workload_ref, []).append(pod)
         if pod.terminating:
             self._terminating_pods[key] = workload_ref
         elif owner:

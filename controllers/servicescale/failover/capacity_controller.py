@@ -137,9 +137,7 @@ class CapacityController(Controller[Key]):
         resync = _UNREAD_TEMPLATE_RESYNC_SECONDS if cluster.has_unread_template(scales) else _STANDBY_RESYNC_SECONDS
         result = await self._run_planner(plan_standby, failover, cluster)
         self._state.publish_result(failover, result)
-        self._state.get(failover).raise_steps.record_standby_plan(
-            failover, fits_without_steps=result.fits_without_steps
-        )
+        self._state.get(failover).raise_steps.record_standby_plan(failover, result.step_need)
         return Requeue(max(resync, self._compute_delay(failover)), _STANDBY_PRIORITY)
 
     async def _reconcile_engaged(self, failover: Failover, cluster: "PlannerCaches") -> Requeue:

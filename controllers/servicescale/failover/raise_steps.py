@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum, auto
 
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
@@ -10,12 +11,18 @@ from servicescale.failover.deadlines import OverdueTracker
 
 # How long after the activation the floors wait for a first plan that may put them in steps.
 _MAX_FIRST_PLAN_WAIT_SECONDS = 4
-# Time for a shed pod's usual grace period, for finding that it does not stop, and for a second shed.
-_MAX_WAIT_SECONDS = 120
 # How long a step waits for a workload to create a pod, so that one that cannot holds up no other.
 _MAX_CREATION_SECONDS = 3.5
 # Only a plan begins the next step, so no floor waits for a planner that has stopped answering.
 _MAX_PLAN_AGE_SECONDS = 15
+
+
+class StepNeed(Enum):
+    """Whether the raise would have steps, as a plan in Standby sees it."""
+
+    POSSIBLE = auto()
+    NOT_WITH_THESE_RULES = auto()
+    NEVER = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,26 +32,29 @@ class StepProgress:
     by_service: Mapping[Key, int] = field(default_factory=dict)
     """The step of each service. Empty unless a floor waits."""
     uncreated: Mapping[Key, int] = field(default_factory=dict)
-    """The pods that are waited for and do not exist, for each service that has no pending pod."""
+    """The pods that are waited for and do not exist, for each service that does not seem to lack room or quota."""
+    max_wait_seconds: float = 0
+    """For all steps together."""
 
 
 @dataclass(slots=True)
 class RaiseSteps:
     """Times are monotonic seconds."""
 
-    _rules_without_steps: object = None
-    """The rules, if their last plan in Standby was viable with every floor raised at once."""
+    _standby_need: StepNeed = StepNeed.POSSIBLE
+    _standby_rules: object = None
     _by_service: Mapping[Key, int] | None = None
-    _began_at: float = 0
+    _ends_at: float = 0
     _planned_at: float = 0
     _creations: OverdueTracker = field(default_factory=lambda: OverdueTracker(_MAX_CREATION_SECONDS))
 
-    def record_standby_plan(self, failover: Failover, *, fits_without_steps: bool) -> None:
-        self._rules_without_steps = _collect_rules(failover) if fits_without_steps else None
+    def record_standby_plan(self, failover: Failover, need: StepNeed) -> None:
+        self._standby_need = need
+        self._standby_rules = collect_rules(failover)
 
     def record_plan(self, progress: StepProgress, now: float) -> None:
         if self._by_service is None:
-            self._began_at = now
+            self._ends_at = now + progress.max_wait_seconds
         self._creations.update(progress.uncreated, now)
         overdue = self._creations.overdue
         self._by_service = {key: step for key, step in progress.by_service.items() if key not in overdue}
@@ -52,14 +62,15 @@ class RaiseSteps:
 
     def forget_plan(self) -> None:
         self._by_service = None
-        self._began_at = self._planned_at = 0
+        self._ends_at = self._planned_at = 0
         self._creations = OverdueTracker(_MAX_CREATION_SECONDS)
 
     def get_steps(self, failover: Failover) -> Mapping[Key, int] | None:
         """Return the step of each service, or None if the next plan must look for steps."""
-        if self._by_service is None and self._rules_without_steps == _collect_rules(failover):
-            return {}
-        return self._by_service
+        if self._by_service is not None or self._standby_need is StepNeed.POSSIBLE:
+            return self._by_service
+        is_known = self._standby_need is StepNeed.NEVER or self._standby_rules == collect_rules(failover)
+        return {} if is_known else None
 
     def compute_first_plan_wait(self, failover: Failover, now: datetime) -> float:
         """Return how much longer a new floor must wait for the first plan."""
@@ -70,12 +81,12 @@ class RaiseSteps:
 
     def compute_step_wait(self, now: float) -> float:
         """Return how much longer a floor may wait for its step."""
-        return max(0, min(self._began_at + _MAX_WAIT_SECONDS, self._planned_at + _MAX_PLAN_AGE_SECONDS) - now)
+        return max(0, min(self._ends_at, self._planned_at + _MAX_PLAN_AGE_SECONDS) - now)
 
 
-def _collect_rules(failover: Failover) -> object:
-    """Return everything in the spec that decides which pods come and go."""
+def collect_rules(failover: Failover) -> object:
+    """Return everything in the spec that decides which pods are raised, and which may be shed."""
     spec = failover.spec
     incident = failover.incident
     overrides = (incident.percent, incident.tiers, incident.namespaces, incident.exempt)
-    return spec.selector, spec.namespace_selector, spec.scale_up, spec.shed, failover.shedding, overrides
+    return spec.selector, spec.namespace_selector, spec.scale_up, spec.shed, overrides

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from servicescale.api.failover import Capacity, FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.meta import GenerationRef
+from servicescale.failover.raise_steps import StepNeed
 
 
 class WaitCause(NamedTuple):
@@ -49,5 +50,4 @@ class PlannerResult:
     capacity: Capacity | None = None
     wait_causes: Mapping[Key, WaitCause] = field(default_factory=dict)
     failback_capacity: FailbackCapacity | None = None
-    fits_without_steps: bool = False
-    """Whether the plan is viable with every floor raised at once."""
+    step_need: StepNeed = StepNeed.POSSIBLE

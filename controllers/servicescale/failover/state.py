@@ -18,7 +18,7 @@ from servicescale.failover.deadlines import CREATION_DEADLINE_SECONDS, SHED_DEAD
 from servicescale.failover.floors import BY_RULES, FloorOrder, FloorReversals
 from servicescale.failover.policy import IntentMode
 from servicescale.failover.promotion_cache import PromotionCache
-from servicescale.failover.raise_steps import RaiseSteps, StepProgress
+from servicescale.failover.raise_steps import RaiseSteps, StepProgress, collect_rules
 from servicescale.failover.reasons import IntentReason
 from servicescale.failover.results import PlannerResult
 from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
@@ -97,10 +97,17 @@ class FailoverMemory:
     is_waiting_for_pods: bool = False
     """Whether no more caps can be lowered, so that the failover only waits for pods."""
 
+    def forget_floors(self, *, keeps_steps: bool) -> None:
+        waiting = {key: order for key, order in self.ordered_floors.items() if order.reason is IntentReason.WAITING}
+        self.ordered_floors = waiting if keeps_steps else {}
+        if not keeps_steps:
+            self.raise_steps.forget_plan()
+
     def forget_deadlines(self) -> None:
         self.sheds = OverdueTracker(SHED_DEADLINE_SECONDS)
         self.raises = OverdueTracker(CREATION_DEADLINE_SECONDS)
         self.creation_failures = {}
+        self.raise_steps.forget_plan()
         self.floor_reversals = FloorReversals()
         self.steered_sheds.forget_lateness()
 
@@ -288,9 +295,8 @@ class ActivationState:
             memory.wiped_in_hold.clear()
         if new.metadata.stamp != old.metadata.stamp or new.status.failback:
             memory.ordered_caps.clear()
-            memory.ordered_floors.clear()
+            memory.forget_floors(keeps_steps=not new.status.failback and collect_rules(new) == collect_rules(old))
             memory.steered_sheds.forget_plan()
-            memory.raise_steps.forget_plan()
             memory.has_first_orders = False
         if new.status.phase not in policy.ENGAGED_PHASES:
             memory.forget_deadlines()

@@ -243,11 +243,11 @@ def test_in_files_too_an_hpa_on_the_workload_holds_the_base():
 
 
 @pytest.mark.parametrize(("tier", "other_tier", "is_known"), [(5, 3, True), (5, 2, False), (1, 5, False)])
-def test_a_verdict_does_not_rest_on_scaling_a_stateful_set_with_an_unready_pod(env, tier, other_tier, is_known):
+def test_a_verdict_does_not_rest_on_scaling_a_stateful_set_with_unready_pods(env, tier, other_tier, is_known):
     issues = [] if is_known else [("NotModelled", "queue", True)]
     queue = stateful_service("queue", tier, "nn")
-    first_pod = next(raw for raw in queue if raw["kind"] == "Pod")
-    first_pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+    for pod in (raw for raw in queue if raw["kind"] == "Pod"):
+        pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
     assert list_issues(plan_both_ways(env, node("n", 8), PAY, queue, service("other", other_tier, "nnnn"))) == issues
 
 
@@ -268,9 +268,22 @@ def hold_pod(objects, fault):
 @pytest.mark.parametrize("fault", ["unready", "finalizer"])
 @pytest.mark.parametrize(("policy", "issues"), [("OrderedReady", [("NotModelled", "queue", True)]), ("Parallel", [])])
 def test_only_an_ordered_stateful_set_waits_for_one_of_its_pods(env, fault, policy, issues):
-    queue = hold_pod(stateful_service("queue", 5, "nn"), fault)
+    queue = hold_pod(stateful_service("queue", 3, "nnnn"), fault)
     queue[0]["spec"]["podManagementPolicy"] = policy
-    assert list_issues(plan_both_ways(env, node("n", 4), PAY, queue)) == issues
+    assert list_issues(plan_both_ways(env, node("n", 6), PAY, queue)) == issues
+
+
+@pytest.mark.parametrize(
+    ("unready", "others", "is_certain"),
+    [([1], [], True), ([3], [], True), ([0], [], False), ([1, 2], [], False), ([1], quota(hard={"pods": "99"}), False)],
+)
+def test_a_stateful_set_sheds_its_only_unready_pod_if_that_is_to_go(env, unready, others, is_certain):
+    queue = stateful_service("queue", 3, "nnnn")
+    pods = [raw for raw in queue if raw["kind"] == "Pod"]
+    for ordinal, pod in enumerate(pods):
+        pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ordinal not in unready)}]}
+    issues = list_issues(plan_both_ways(env, node("n", 6), PAY, queue, others))
+    assert issues == ([] if is_certain else [("NotModelled", "queue", True)])
 
 
 @pytest.mark.parametrize(("resource", "issues"), [("pods", []), ("count/pods", [("ResourceQuota", "quota", True)])])

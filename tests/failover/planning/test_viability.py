@@ -8,12 +8,14 @@ from servicescale.failover.planning import simulations
 from servicescale.failover.planning.viability import assess_viability
 from tests.builders import NOW
 from tests.failover.builders import (
+    OURS,
     ZONE,
     assess,
     build_demand,
     build_engaged_demand,
     engaged_service,
     list_issues,
+    manifest,
     node,
     pool,
     service,
@@ -58,7 +60,8 @@ TIGHT_FLEETS = {
 
 
 @pytest.mark.parametrize(("build", "enough_room"), TIGHT_FLEETS.items())
-def test_what_fits_only_in_some_orders_is_not_promised_if_a_more_critical_tier_would_have_to_wait(build, enough_room):
+def test_what_fits_only_in_some_orders_is_not_promised_without_steps(monkeypatch, build, enough_room):
+    monkeypatch.setattr(simulations, "_MAX_QUICK_SIZE", 1)
     report = assess(*build(tier=1))
     assert list_issues(report) == [("TooTight", "hard", True)]
     assert "of 32 scheduling simulations failed" in report.issues[0].message
@@ -69,7 +72,7 @@ def test_what_fits_only_in_some_orders_is_not_promised_if_a_more_critical_tier_w
 def test_within_a_tier_the_pods_that_could_take_anothers_room_are_raised_later(build):
     report = assess(*build(tier=0))
     assert list_issues(report) == [("RaisedLater", "easy", False)]
-    assert report.is_viable and report.issues[0].message.endswith("in step 2")
+    assert report.is_viable and report.issues[0].message.endswith("the pods of shop/hard have nodes, or after 120 s")
 
 
 def test_pending_pods_that_cannot_take_a_raised_pods_room_change_no_simulation():
@@ -102,9 +105,43 @@ def test_steps_are_not_counted_on_for_pods_that_come_one_at_a_time(floor, issue)
     ]
 
 
-def test_steps_are_not_counted_on_in_a_cluster_that_takes_long_to_simulate(monkeypatch):
-    monkeypatch.setattr(simulations, "_MAX_QUICK_SIZE", 5)
-    assert list_issues(assess(*build_free_and_pinned(tier=0))) == [("TooTight", "hard", True)]
+def build_waiting_for_a_shed(tier, grace):
+    """`hard` needs the room of `batch`, which `easy` could take."""
+    pinned = service("hard", 2, tier, cpu=2, on="aa", pod={"nodeSelector": {ZONE: "a"}})
+    batch = service("batch", 4, 5, on="aaaa", pod={"terminationGracePeriodSeconds": grace})
+    return [node("a", 8), node("b", 4, "b"), pinned, service("easy", 2, 0, on="bb"), batch]
+
+
+@pytest.mark.parametrize(
+    ("tier", "grace", "wait"), [(0, 60, 120), (0, 61, None), (0, -1, 120), (1, 10, 30), (1, 11, None)]
+)
+def test_steps_count_only_on_room_that_is_free_within_their_wait(tier, grace, wait):
+    report = assess(*build_waiting_for_a_shed(tier, grace))
+    assert list_issues(report) == [("RaisedLater", "easy", False) if wait else ("TooTight", "hard", True)]
+    assert report.issues[0].message.endswith(f"or after {wait} s") == bool(wait)
+
+
+@pytest.mark.parametrize(("grace", "verdict"), [(10, "Viable"), (30, "Unknown")])
+def test_an_autoscaled_service_is_counted_on_to_wait_only_briefly(grace, verdict):
+    target = {"apiVersion": OURS, "kind": "ServiceScale", "name": "easy"}
+    hpa = manifest("autoscaling/v2", "HorizontalPodAutoscaler", "easy", {"scaleTargetRef": target, "maxReplicas": 20})
+    assert assess(*build_waiting_for_a_shed(0, grace), [hpa]).verdict == verdict
+
+
+def test_a_service_that_shares_no_node_with_the_pods_at_risk_does_not_wait():
+    tainted = node("g", 9, "g", taints=[{"key": "gpu", "effect": "NoSchedule"}])
+    apart = service("infer", 2, 0, on="gg", pod={"nodeSelector": {ZONE: "g"}, "tolerations": [{"operator": "Exists"}]})
+    [issue] = assess(*build_waiting_for_a_shed(0, 30), tainted, apart).issues
+    assert (issue.subject, "infer" in issue.message) == ("shop/easy", False)
+
+
+@pytest.mark.parametrize(("status", "kind"), [("True", "RaisedLater"), ("Unknown", "TooTight")])
+def test_a_service_with_lost_pods_does_not_wait(status, kind):
+    doomed = node("x", 2, "b")
+    doomed[0]["status"]["conditions"][0]["status"] = status
+    a, _, pinned, _, batch = build_waiting_for_a_shed(0, 30)
+    report = assess(a, node("b", 4, "b"), doomed, pinned, service("easy", 2, 0, on="xx"), batch)
+    assert [issue.kind for issue in report.issues] == [kind]
 
 
 def test_nodes_are_launched_only_for_what_shedding_cannot_free_and_within_the_limits():

@@ -12,6 +12,10 @@ from servicescale.cluster.well_known import STORAGE_CLASS_ANNOTATION
 from servicescale.manifests.fields import Fields
 from servicescale.workloads.pod_resources import compute_effective_resources, compute_max_resources
 
+# The API server's default for `terminationGracePeriodSeconds`. It stores any 64-bit value, negative ones too.
+_DEFAULT_GRACE_SECONDS = 30
+_MAX_INT64 = 2**63
+
 
 def read_storage_class(claim: Fields) -> str | None:
     """Return the class of a claim or claim template. None asks for the default, and an empty name for no class."""
@@ -83,7 +87,7 @@ class ContainerAmounts(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AdmissionProfile:
-    """The parts of a pod that decide which quotas cover it, and what else is created with it."""
+    """The parts of a pod that decide which quotas cover it, what else is created with it, and how it goes."""
 
     containers: tuple[ContainerAmounts, ...] = ()
     has_pod_level_resources: bool = False
@@ -98,6 +102,7 @@ class AdmissionProfile:
     is_parallel: bool = False
     """Whether the workload is known to have `podManagementPolicy: Parallel`."""
     has_finalizers: bool = False
+    grace_seconds: int = _DEFAULT_GRACE_SECONDS
 
     @classmethod
     def of_pod(cls, pod: Fields) -> Self:
@@ -113,6 +118,9 @@ class AdmissionProfile:
             has_deadline="activeDeadlineSeconds" in spec,
             ephemeral_claims=tuple(ClaimRequest.parse(volume["volumeClaimTemplate"]) for volume in ephemeral),
             has_finalizers=bool(pod["metadata"].strings("finalizers")),
+            grace_seconds=spec.integer(
+                "terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS, -_MAX_INT64, _MAX_INT64
+            ),
         )
 
     @classmethod

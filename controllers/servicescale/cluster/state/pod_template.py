@@ -26,8 +26,6 @@ from servicescale.workloads.refs import WorkloadRef
 
 _KEPT_ANNOTATIONS = (DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_TO_EVICT_LOCAL_VOLUMES, POD_DELETION_COST)
 _NO_REFERENCES = References(complete=False)
-# The API server's default for `terminationGracePeriodSeconds`.
-_DEFAULT_GRACE_SECONDS = 30
 # Pods that a webhook makes unique would otherwise add inputs for as long as their template lives.
 _MAX_REMEMBERED_INPUTS = 10_000
 
@@ -113,11 +111,10 @@ def _intern_template(raw: Json) -> PodTemplate:
     restart_policy = spec.get("restartPolicy", "Always")
     annotations = metadata["annotations"]
     local_volumes = tuple(volume["name"] for volume in volumes if _is_local(volume))
-    grace_seconds = spec.get("terminationGracePeriodSeconds", _DEFAULT_GRACE_SECONDS)
     limits = compute_limits(Fields(raw))
     profile = AdmissionProfile.of_pod(Fields(raw))
 
-    contents = (pod, owner, workload_ref, restart_policy, annotations, local_volumes, claims, grace_seconds, limits)
+    contents = (pod, owner, workload_ref, restart_policy, annotations, local_volumes, claims, limits)
     digest = _compute_digest((contents, pod.scheduler, profile), size=16)
     if template := _templates_by_digest.get(digest):
         return template
@@ -136,7 +133,7 @@ def _intern_template(raw: Json) -> PodTemplate:
         annotations=annotations,
         local_volumes=local_volumes,
         claims=claims,
-        grace_seconds=grace_seconds,
+        grace_seconds=profile.grace_seconds,
         limits=limits,
         group=f"{workload_ref.key}#{placement_digest.hex()}",
         workload_ref=workload_ref,

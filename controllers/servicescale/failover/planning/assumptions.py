@@ -76,8 +76,9 @@ def build_demand(plan_input: PlanInput, lost_zone: str | None, now: datetime) ->
     return FailoverDemand(plan_input.failover, plan_input.services, capacity, now)
 
 
-def _rank_by_severity(plan: AssumedPlan) -> tuple[int, int, float, int, int]:
+def _rank_by_severity(plan: AssumedPlan) -> tuple[int, int, bool, float, int, int]:
     summary = plan.report.summarize(plan.demand.now)
     lost_pods = plan.demand.count_lost_raised()
     severity = _WORST_LAST.index(plan.report.verdict)
-    return severity, summary.unplaced_replicas, summary.extra_cost_per_hour, summary.shed_replicas, lost_pods
+    has_steps = plan.report.has_steps
+    return severity, summary.unplaced_replicas, has_steps, summary.extra_cost_per_hour, summary.shed_replicas, lost_pods

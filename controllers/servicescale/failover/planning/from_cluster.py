@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from nodepack import Cluster, InstanceType, Pool
+from nodepack import Cluster, InstanceType, Pod, Pool
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.model import GROUP
@@ -151,7 +151,7 @@ class PlannerCaches:
             estimated_pools={pool.name for pool in _list_if_installed(self._karpenter_pools)},
             unreadable=self._list_unreadable(),
             unready_nodes={node.name for node in state.nodes if not node.ready},
-            with_unready_pods={pod.template.workload_ref for pod in state.pods if _is_running_unready(pod)},
+            unready_pods=_collect_unready_pods(state.pods),
             changing=self._recent_changes.list_workloads(),
             scheduler_messages=_collect_scheduler_messages(pending),
             deletion_ranks=collect_deletion_ranks(state.pods, steered_pods) if failover.status.shed_steering else {},
@@ -222,8 +222,12 @@ async def read_plan_input(
         await tasks.close()
 
 
-def _is_running_unready(pod: StatePod) -> bool:
-    return not pod.ready and pod.phase == RUNNING and not pod.deleted
+def _collect_unready_pods(pods: Iterable[StatePod]) -> dict[WorkloadRef, list[Pod]]:
+    unready: dict[WorkloadRef, list[Pod]] = {}
+    for pod in pods:
+        if not pod.ready and pod.phase == RUNNING and not pod.deleted:
+            unready.setdefault(pod.template.workload_ref, []).append(pod.template.pod)
+    return unready
 
 
 def _collect_scheduler_messages(pending: Iterable[StatePod]) -> dict[WorkloadRef, str]:

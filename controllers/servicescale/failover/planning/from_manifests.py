@@ -71,7 +71,7 @@ def build_plan_input(
         pending=pending,
         stuck_terminating=_find_stuck_terminating(index, snapshot, now),
         unready_nodes=read_unready_nodes(index),
-        with_unready_pods=snapshot.with_unready_pods,
+        unready_pods=snapshot.unready_pods,
         next_pods=next_pods,
         quotas=quotas,
         limit_ranges=manifest_objects.read_limit_ranges(manifests),

@@ -177,7 +177,7 @@ def _may_not_scale_up(demand: FailoverDemand, service: PlannedService) -> bool:
     """OrderedReady waits for every pod. During a raise an unready pod is normal, so only Standby counts."""
     if not demand.is_ordered(service.workload) or not policy.is_in_standby(demand.failover):
         return False
-    return service.goal > service.count and service.workload in demand.capacity.with_unready_pods
+    return service.goal > service.count and service.workload in demand.capacity.unready_pods
 
 
 def _explain_left_out(demand: FailoverDemand, scale: ServiceScale) -> PlanIssue | None:

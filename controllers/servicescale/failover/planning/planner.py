@@ -10,14 +10,15 @@ from servicescale.api.keys import Key
 from servicescale.api.wording import pluralize
 from servicescale.failover.floors import FloorOrder
 from servicescale.failover.planning import raise_order, restore, steering, viability
-from servicescale.failover.planning.assumptions import assess_under, get_assumptions
+from servicescale.failover.planning.assumptions import AssumedPlan, assess_under, get_assumptions
 from servicescale.failover.planning.causes import find_wait_causes
+from servicescale.failover.planning.current_step import find_current_step
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
 from servicescale.failover.planning.tier_order import order_raise
-from servicescale.failover.raise_steps import StepProgress
+from servicescale.failover.raise_steps import StepNeed, StepProgress
 from servicescale.failover.reasons import FailoverReason
 from servicescale.failover.results import PlannerResult, Viability, WaitCause
 from servicescale.failover.services import ServiceSnapshot
@@ -69,8 +70,7 @@ def plan_standby(
         verdict = verdict._replace(message=f"without zone {assumed.lost_zone}, {verdict.message}")
     if get_assumptions(failover).at == "Peak":
         verdict = verdict._replace(message=f"at the peak, {verdict.message}")
-    fits_without_steps = plan.viable and not assumed.report.has_steps
-    return PlannerResult(plan=plan, fits_without_steps=fits_without_steps, viability=verdict)
+    return PlannerResult(plan=plan, viability=verdict, step_need=_forecast_step_need(failover, assumed))
 
 
 def assess_active(
@@ -87,8 +87,7 @@ def plan_active(
     failover: Failover, services: ServiceSnapshot, capacity: CapacitySnapshot, now: datetime, *, may_restore: bool
 ) -> ShedDecision:
     admitted = compute_admitted_shed(FailoverDemand(failover, services, capacity, now), capacity.changing)
-    steps = raise_order.find_steps(admitted.demand) if services.raise_steps is None else services.raise_steps
-    step = raise_order.find_current_step(admitted, steps, is_first_plan=services.raise_steps is None)
+    step = find_current_step(admitted)
     ordered = order_raise(step.admitted, step.waiting)
     # The pods that a tier has given back are still needed: nodes are launched for them, and no shed tier comes first.
     demand = admitted.demand
@@ -102,8 +101,7 @@ def plan_active(
     to_mark = steering.count_pods_to_mark(ordered.demand, ordered.shed) if failover.status.shed_steering else {}
     outstanding = _count_outstanding(ordered.demand)
     has_room = not admitted.shed.unplaced and not demand.refused
-    progress = raise_order.report_steps(demand, steps, step.waiting)
-    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark, has_room, progress)
+    return ShedDecision(status, caps, ordered.floors, outstanding, wait_causes, to_mark, has_room, step.progress)
 
 
 def plan_failback(
@@ -114,6 +112,14 @@ def plan_failback(
         return PlannerResult()
     demand = FailoverDemand(failover, services, capacity, now)
     return PlannerResult(failback_capacity=restore.compute_failback_capacity(demand, step.floor_percent))
+
+
+def _forecast_step_need(failover: Failover, assumed: AssumedPlan) -> StepNeed:
+    if not raise_order.allows_steps(assumed.demand):
+        return StepNeed.NEVER
+    is_as_it_is = not assumed.lost_zone and get_assumptions(failover).at != "Peak"
+    fits_at_once = assumed.report.is_viable and not assumed.report.has_steps
+    return StepNeed.NOT_WITH_THESE_RULES if is_as_it_is and fits_at_once else StepNeed.POSSIBLE
 
 
 def _describe_fit(plan: FailoverPlan) -> Viability:

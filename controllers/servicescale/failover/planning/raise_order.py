@@ -1,55 +1,120 @@
-"""Raises services in steps, where pods that could run anywhere might take the only room that others can use.
+"""Finds steps for a raise, where pods that could run anywhere might take the only room that others can use.
 
 The scheduler takes pods as they come. So the floors of a later step stay at their base until the pods of the earlier
-steps have nodes. No service waits for a less critical one.
+steps have nodes. `current_step` carries that out.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from itertools import permutations
 from typing import NamedTuple
 
 from servicescale.api.keys import Key
-from servicescale.failover.floors import FloorOrder
-from servicescale.failover.planning import shedding, simulations
+from servicescale.api.wording import join_names
+from servicescale.failover.planning import simulations
 from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.planned_service import PlannedService
-from servicescale.failover.planning.refusals import AdmittedShed
+from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.simulations import SimulatedStep
-from servicescale.failover.raise_steps import StepProgress
-from servicescale.failover.reasons import IntentReason
+from servicescale.failover.reasons import PlanIssueKind
 from servicescale.workloads.refs import WorkloadRef
-
-# Each order puts the services first that the last try left without a node.
-_MAX_ORDERS_TRIED = 4
-# A verdict counts on steps if one of its simulations fails without them. The Failover must then take those steps too,
-# though the cluster has changed a little. So it looks for such a failure for longer than the verdict did.
-_RUNS_FACTOR_WITHOUT_STEPS = 3
 
 StepByService = Mapping[Key, int]
 
 
-class CurrentStep(NamedTuple):
-    admitted: AdmittedShed
-    """Without the pods of the later steps, if the room seems too small for all."""
-    waiting: Mapping[Key, FloorOrder]
-    """The floors of the later steps."""
+class WaitLimit(NamedTuple):
+    max_seconds: int
+    """For all steps together."""
+    max_grace_seconds: int
+    """The steps do not count on the room of shed pods that may take longer to stop."""
+
+
+# Time for a shed, and for a second round of it.
+_USUAL_WAIT = WaitLimit(max_seconds=120, max_grace_seconds=60)
+# For a service that waits for a less critical one. An autoscaler, too, can be counted on only for so long.
+_BRIEF_WAIT = WaitLimit(max_seconds=30, max_grace_seconds=10)
+
+_MAX_SEARCH_ROUNDS = 4
+_MAX_SERVICES_PERMUTED = 3
+# A verdict counts on steps if one of its simulations fails without them. The Failover must then take those steps too,
+# though the cluster has changed a little. So it looks for such a failure for longer than the verdict did.
+_RUNS_FACTOR_WITHOUT_STEPS = 3
+
+
+def allows_steps(demand: FailoverDemand) -> bool:
+    """Where a pool can launch nodes, pending pods are what brings them."""
+    return not demand.capacity.cluster.pools and simulations.is_quick_to_simulate(demand)
 
 
 def find_steps(demand: FailoverDemand) -> StepByService:
     """Return steps with which every simulation places every raised pod. Empty if none are needed, or none are found."""
-    # Where a pool can launch nodes, pending pods are what brings them. A pod that waits for a quota cannot be awaited,
-    # since nothing shows whether it will ever exist.
-    if demand.capacity.cluster.pools or demand.quota_caps or not simulations.is_quick_to_simulate(demand):
-        return {}
-    services = _list_short_services(demand)
+    services = list_short_services(demand)
     if len(services) < 2 or not any(_may_wait(demand, service) for service in services):
         return {}
+    if not allows_steps(demand):
+        return {}
     stranded = simulations.find_stranded(demand, [()], _RUNS_FACTOR_WITHOUT_STEPS)
+    if not stranded:
+        return {}
+    return _search_orders(demand, stranded) or _try_every_order(demand, stranded)
+
+
+def find_stranded(demand: FailoverDemand, steps: StepByService, limit: WaitLimit | None = None) -> set[WorkloadRef]:
+    """Return the workloads that a simulation of these steps leaves without a node."""
+    on_time = _build_simulated_steps(demand, steps, late=set())
+    delayed = _build_simulated_steps(demand, steps, late=_find_one_at_a_time(demand))
+    if slow_sheds := _list_slow_sheds(demand, limit or choose_wait_limit(demand, steps)):
+        without_them = compute_admitted_shed(demand.exclude_sheds(slow_sheds)).demand
+        if short_of_quota := {key for key, pods in without_them.refused.items() if pods != demand.refused.get(key)}:
+            return short_of_quota
+        demand = without_them
+    return simulations.find_stranded(demand, [on_time, delayed])
+
+
+def choose_wait_limit(demand: FailoverDemand, steps: StepByService) -> WaitLimit:
+    in_order = sorted((steps[service.key], service.tier) for service in demand.raised if service.key in steps)
+    tiers = [tier for _, tier in in_order]
+    return _USUAL_WAIT if tiers == sorted(tiers) else _BRIEF_WAIT
+
+
+def list_short_services(demand: FailoverDemand) -> list[PlannedService]:
+    short = {group.key for group in demand.unscheduled_raised}
+    return [service for service in demand.raised if service.workload in short]
+
+
+def list_later_services(demand: FailoverDemand, steps: StepByService) -> list[PlannedService]:
+    """Return the services that may have to wait."""
+    return [service for service in demand.raised if steps.get(service.key) and _may_wait(demand, service)]
+
+
+def check_steps(demand: FailoverDemand, steps: StepByService) -> Iterator[PlanIssue]:
+    """Yield a warning for each step that would wait, and the services whose wait cannot be counted on."""
+    later = list_later_services(demand, steps)
+    seconds = choose_wait_limit(demand, steps).max_seconds
+    for number in sorted({steps[service.key] for service in later}):
+        first, *others = (str(service.key) for service in later if steps[service.key] == number)
+        who = f"it and {join_names(others)}" if others else "it"
+        awaited = join_names([str(key) for key, step in steps.items() if step < number])
+        message = f"{who} would be raised once the pods of {awaited} have nodes, or after {seconds} s"
+        yield PlanIssue(PlanIssueKind.RAISED_LATER, first, message)
+
+    autoscaled = [service for service in later if service.key in demand.snapshot.autoscalers.by_service]
+    if autoscaled and _list_slow_sheds(demand, _BRIEF_WAIT) and find_stranded(demand, steps, _BRIEF_WAIT):
+        message = "the plan needs it to wait until shed pods have stopped, and its autoscaler may raise it meanwhile"
+        for service in autoscaled:
+            yield PlanIssue(PlanIssueKind.NOT_MODELLED, str(service.key), message, is_blocking=True)
+
+
+def _search_orders(demand: FailoverDemand, stranded: set[WorkloadRef]) -> StepByService:
+    """Keep the tiers in order. Within a tier, put the services first that the last try left without a node."""
     tried: list[StepByService] = []
     last_stranded_in: dict[WorkloadRef, int] = {}
-    while stranded and len(tried) < _MAX_ORDERS_TRIED:
+    while len(tried) < _MAX_SEARCH_ROUNDS:
         last_stranded_in |= dict.fromkeys(stranded, len(tried) + 1)
-        ranks = {service.key: (service.tier, -last_stranded_in.get(service.workload, 0)) for service in services}
+        ranks = {}
+        for service in _list_competing(demand, last_stranded_in):
+            ranks[service.key] = (service.tier, -last_stranded_in.get(service.workload, 0))
         in_order = sorted(set(ranks.values()))
         steps = {key: in_order.index(rank) for key, rank in ranks.items()}
         if steps in tried or not list_later_services(demand, steps):
@@ -61,62 +126,41 @@ def find_steps(demand: FailoverDemand) -> StepByService:
     return {}
 
 
-def find_stranded(demand: FailoverDemand, steps: StepByService) -> set[WorkloadRef]:
-    """Return the workloads that a simulation of these steps leaves without a node."""
-    services = [service for service in _list_short_services(demand) if service.key in steps]
-    on_time = _build_simulated_steps(demand, services, steps, late=set())
-    delayed = _build_simulated_steps(demand, services, steps, late=_find_one_at_a_time(demand))
-    return simulations.find_stranded(demand, [on_time, delayed])
+def _try_every_order(demand: FailoverDemand, stranded: set[WorkloadRef]) -> StepByService:
+    """Only a few services can be tried so. Of the orders that work, one that keeps the tiers in order comes first."""
+    services = _list_competing(demand, stranded)
+    if len(services) > _MAX_SERVICES_PERMUTED:
+        return {}
+    for in_order in sorted(permutations(services), key=lambda in_order: [service.tier for service in in_order]):
+        steps = {service.key: number for number, service in enumerate(in_order)}
+        if list_later_services(demand, steps) and not find_stranded(demand, steps):
+            return steps
+    return {}
 
 
-def list_later_services(demand: FailoverDemand, steps: StepByService) -> list[PlannedService]:
-    """Return the services that would wait at first."""
-    return [service for service in demand.raised if steps.get(service.key) and _may_wait(demand, service)]
-
-
-def find_current_step(admitted: AdmittedShed, steps: StepByService, *, is_first_plan: bool) -> CurrentStep:
-    """Only the first plan makes a floor wait, so no pod is created and then taken back."""
-    demand = admitted.demand
-    if is_first_plan:
-        later = list_later_services(demand, steps)
-    else:
-        later = [service for service in demand.raised if service.is_waiting and service.key in steps]
-    if not later:
-        return CurrentStep(admitted, {})
-    unfinished = [steps[service.key] for service in _list_short_services(demand) if service.key in steps]
-    later = [service for service in later if any(step < steps[service.key] for step in unfinished)]
-    waiting = {service.key: FloorOrder(IntentReason.WAITING, min(service.base, service.limit)) for service in later}
-    if not waiting or not admitted.shed.unplaced:
-        return CurrentStep(admitted, waiting)
-
-    # One tight packing can miss what the steps find. If it fails for this step alone, waiting gains nothing.
-    limited = demand.limit_raises(
-        {service.workload: demand.scheduled.count_scheduled(service.workload) for service in later}
-    )
-    shed = shedding.compute_minimum_shed(limited)
-    if shed.unplaced:
-        return CurrentStep(admitted, {})
-    return CurrentStep(admitted._replace(demand=limited, shed=shed), waiting)
-
-
-def report_steps(demand: FailoverDemand, steps: StepByService, waiting: Collection[Key]) -> StepProgress:
-    if not waiting:
-        return StepProgress()
-    uncreated = {}
-    for service in _list_short_services(demand):
-        if service.key in steps and service.key not in waiting and not demand.count_pending(service.workload):
-            uncreated[service.key] = demand.count_uncreated(service.workload, service.goal)
-    return StepProgress(steps, uncreated)
-
-
-def _list_short_services(demand: FailoverDemand) -> list[PlannedService]:
-    short = {group.key for group in demand.unscheduled_raised}
-    return [service for service in demand.raised if service.workload in short]
+def _list_competing(demand: FailoverDemand, stranded: Collection[WorkloadRef]) -> list[PlannedService]:
+    """A service that shares no node with the stranded ones gets no step, and neither waits nor is waited for."""
+    groups = demand.unscheduled_raised
+    at_risk = [group for group in groups if group.key in stranded]
+    competing = {group.key for group in simulations.select_competing(groups, at_risk, demand.capacity.cluster)}
+    return [service for service in demand.raised if service.workload in competing]
 
 
 def _may_wait(demand: FailoverDemand, service: PlannedService) -> bool:
+    # A service that has lost pods needs their replacements at once, and no floor would hold those back.
+    if demand.scheduled.count_scheduled(service.workload) < min(service.base, service.goal):
+        return False
     is_raised_already = demand.failover.intent_name in service.scale.spec.intents
     return service.is_waiting or not (is_raised_already or demand.count_pending(service.workload))
+
+
+def _list_slow_sheds(demand: FailoverDemand, limit: WaitLimit) -> list[PlannedService]:
+    slow = []
+    for service in demand.sheddable:
+        next_pod = demand.capacity.next_pods.get(service.workload)
+        if next_pod and next_pod.profile.grace_seconds > limit.max_grace_seconds:
+            slow.append(service)
+    return slow
 
 
 def _find_one_at_a_time(demand: FailoverDemand) -> set[WorkloadRef]:
@@ -128,12 +172,13 @@ def _find_one_at_a_time(demand: FailoverDemand) -> set[WorkloadRef]:
 
 
 def _build_simulated_steps(
-    demand: FailoverDemand, services: Sequence[PlannedService], steps: StepByService, late: Collection[WorkloadRef]
+    demand: FailoverDemand, steps: StepByService, late: Collection[WorkloadRef]
 ) -> list[SimulatedStep]:
     """The `late` workloads come after the last step."""
+    later_services = list_later_services(demand, steps)
     simulated = []
     for number in sorted(set(steps.values())):
-        later = {service.workload for service in services if steps[service.key] > number and _may_wait(demand, service)}
-        members = {service.workload for service in services if steps[service.key] == number}
+        later = {service.workload for service in later_services if steps[service.key] > number}
+        members = {service.workload for service in demand.raised if steps.get(service.key) == number}
         simulated.append(SimulatedStep(withheld=later.union(late), awaited=members.difference(late)))
     return simulated

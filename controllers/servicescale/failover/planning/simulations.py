@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import NamedTuple
 
+from nodepack import Cluster
 from nodepack import Workload as PodGroup
 from nodepack.rehearsal import PodSlot, SchedulerSimulation
 from servicescale.cluster.node_affinity import can_run_on
@@ -93,15 +94,19 @@ def find_stranded(
     return set()
 
 
+def select_competing(groups: Sequence[PodGroup], others: Sequence[PodGroup], cluster: Cluster) -> list[PodGroup]:
+    """Return the `groups` that can run on a node that one of the `others` can use."""
+    if not groups:
+        return []
+    usable = list(compress(cluster.nodes, SchedulerSimulation(others, cluster).find_usable_nodes()))
+    return [group for group in groups if any(can_run_on(group.pod, node) for node in usable)]
+
+
 def _list_pods(demand: FailoverDemand) -> list[PodGroup]:
     """Pending pods that can take no raised pod's room are left out, so that they do not change a seed's outcome."""
-    others = sorted(demand.list_other_pending(), key=lambda group: str(group.key))
-    if others:
-        cluster = demand.capacity.cluster
-        is_usable = SchedulerSimulation(demand.unscheduled_raised, cluster).find_usable_nodes()
-        usable = list(compress(cluster.nodes, is_usable))
-        others = [group for group in others if any(can_run_on(group.pod, node) for node in usable)]
-    return [*others, *demand.unscheduled_raised]
+    pending = sorted(demand.list_other_pending(), key=lambda group: str(group.key))
+    competing = select_competing(pending, demand.unscheduled_raised, demand.capacity.cluster)
+    return [*competing, *demand.unscheduled_raised]
 
 
 def _measure_size(demand: FailoverDemand, pods: Sequence[PodGroup]) -> int:

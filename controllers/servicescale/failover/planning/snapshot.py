@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from nodepack import Cluster
+from nodepack import Cluster, Pod
 from nodepack import Workload as PodGroup
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
@@ -55,8 +55,8 @@ class CapacitySnapshot:
     """Karpenter's pools, whose instance types and prices are a guess."""
     unreadable: Sequence[UnreadableObject] = ()
     unready_nodes: Collection[str] = ()
-    with_unready_pods: Collection[WorkloadRef] = ()
-    """The workloads that have a pod that runs and is not ready."""
+    unready_pods: Mapping[WorkloadRef, Sequence[Pod]] = field(default_factory=dict)
+    """The pods that run and are not ready."""
     changing: Collection[WorkloadRef] = ()
     """The workloads with a pod that has only just come or gone."""
     scheduler_messages: Mapping[WorkloadRef, str] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from servicescale.api.keys import Key
 from servicescale.failover import policy
 from servicescale.failover.planning import raise_order, steering
 from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.doubtful_sheds import explain_doubtful_shed
 from servicescale.failover.planning.giving_back import fits_after_giving_back
 from servicescale.failover.planning.issues import PlanIssue, find_issues
 from servicescale.failover.planning.planned_service import PlannedService
@@ -107,7 +108,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
 
     fits_if_packed = all(group.pod.unsupported for group in shed.unplaced)
     results = run_simulations(demand)
-    steps = raise_order.find_steps(demand) if results.failures else {}
+    steps = _find_sufficient_steps(demand) if results.failures else {}
     if steps:
         results = results._replace(failures=[])
     # Where a pool can launch nodes, it does so for the pods that are pending, and the plan must show that cost.
@@ -119,9 +120,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     issues = [*_describe_unplaced(purchase, results, could_fit=could_fit), *find_issues(demand, after)]
     if not purchase.unschedulable:
         issues += _check_doubtful_sheds(demand, steps)
-    for service in raise_order.list_later_services(demand, steps):
-        message = f"its pods could take the room that others need, so it is raised in step {steps[service.key] + 1}"
-        issues.append(PlanIssue(PlanIssueKind.RAISED_LATER, str(service.key), message))
+    issues += raise_order.check_steps(demand, steps)
     used_pools = {node.pool for node in purchase.new_nodes}
     for pool in sorted(used_pools.intersection(demand.capacity.estimated_pools)):
         message = "Karpenter publishes no offerings, so these types and prices are a guess"
@@ -131,6 +130,14 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     return ViabilityReport(
         demand.services, after, purchase.new_nodes, unplaced, sort_issues(issues), _sum_free_room_needed(demand)
     )
+
+
+def _find_sufficient_steps(demand: FailoverDemand) -> raise_order.StepByService:
+    """Once floors wait, only the steps that are in force count."""
+    if not any(service.is_waiting for service in demand.raised):
+        return raise_order.find_steps(demand)
+    in_force = demand.snapshot.raise_steps or {}
+    return {} if raise_order.find_stranded(demand, in_force) else in_force
 
 
 def _drop_given_back(demand: FailoverDemand, results: SimulationResults) -> SimulationResults:
@@ -156,7 +163,9 @@ def sort_issues(issues: Iterable[PlanIssue]) -> list[PlanIssue]:
 
 
 def _check_doubtful_sheds(demand: FailoverDemand, steps: raise_order.StepByService) -> list[PlanIssue]:
-    causes = {service.key: _explain_doubtful_shed(demand, service) for service in demand.sheddable}
+    causes = {
+        service.key: explain_doubtful_shed(demand, service, may_be_late=not steps) for service in demand.sheddable
+    }
     doubtful = [service for service in demand.sheddable if causes[service.key]]
     if not doubtful:
         return []
@@ -175,19 +184,6 @@ def _fits(demand: FailoverDemand, steps: raise_order.StepByService) -> bool:
     if steps:
         return not raise_order.find_stranded(demand, steps)
     return not _plan_worst_case_purchase(run_simulations(demand).failures).unschedulable
-
-
-def _explain_doubtful_shed(demand: FailoverDemand, service: PlannedService) -> str | None:
-    """Under OrderedReady a StatefulSet deletes a pod only once the last is gone, and the others are ready."""
-    workload = service.workload
-    if not demand.is_ordered(workload):
-        return None
-    if workload in demand.capacity.with_unready_pods or demand.scheduled.count_lost(workload):
-        return "a pod that is not ready"
-    if demand.scheduled.count_stuck(workload):
-        return "a pod that is terminating past its grace period"
-    next_pod = demand.capacity.next_pods.get(workload)
-    return "finalizers on its pods" if next_pod and next_pod.profile.has_finalizers else None
 
 
 def _rank_issue(issue: PlanIssue) -> int:

@@ -1,0 +1,64 @@
+"""Which floors of an engaged Failover still wait for their step of the raise."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from servicescale.api.keys import Key
+from servicescale.failover.floors import FloorOrder
+from servicescale.failover.planning import raise_order, shedding
+from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.raise_order import StepByService
+from servicescale.failover.planning.refusals import AdmittedShed
+from servicescale.failover.raise_steps import StepProgress
+from servicescale.failover.reasons import IntentReason
+
+
+class CurrentStep(NamedTuple):
+    admitted: AdmittedShed
+    """Without the pods of the later steps, if the room seems too small for all."""
+    waiting: Mapping[Key, FloorOrder]
+    """The floors of the later steps."""
+    progress: StepProgress
+
+
+def find_current_step(admitted: AdmittedShed) -> CurrentStep:
+    """Only the first plan chooses steps and makes a floor wait, so no pod is created and then taken back."""
+    demand = admitted.demand
+    steps = demand.snapshot.raise_steps
+    if steps is None:
+        steps = raise_order.find_steps(demand)
+        later = raise_order.list_later_services(demand, steps)
+    else:
+        later = [service for service in raise_order.list_later_services(demand, steps) if service.is_waiting]
+    unfinished = {steps[service.key] for service in raise_order.list_short_services(demand) if service.key in steps}
+    later = [service for service in later if any(step < steps[service.key] for step in unfinished)]
+    if not later:
+        return CurrentStep(admitted, {}, StepProgress())
+
+    if admitted.shed.unplaced:
+        # One tight packing can miss what the steps find. If it fails for this step alone, waiting gains nothing.
+        limits = {service.workload: demand.scheduled.count_scheduled(service.workload) for service in later}
+        limited = demand.limit_raises(limits)
+        shed = shedding.compute_minimum_shed(limited)
+        if shed.unplaced:
+            return CurrentStep(admitted, {}, StepProgress())
+        admitted = admitted._replace(demand=limited, shed=shed)
+    waiting = {service.key: FloorOrder(IntentReason.WAITING, min(service.base, service.limit)) for service in later}
+    return CurrentStep(admitted, waiting, _measure_progress(demand, steps, waiting))
+
+
+def _measure_progress(demand: FailoverDemand, steps: StepByService, waiting: Collection[Key]) -> StepProgress:
+    freeing_quota = _find_namespaces_freeing_quota(demand)
+    uncreated = {}
+    for service in raise_order.list_short_services(demand):
+        lacks_room = demand.count_pending(service.workload) or service.key.namespace in freeing_quota
+        if service.key in steps and service.key not in waiting and not lacks_room:
+            uncreated[service.key] = demand.count_uncreated(service.workload, service.goal)
+    return StepProgress(steps, uncreated, raise_order.choose_wait_limit(demand, steps).max_seconds)
+
+
+def _find_namespaces_freeing_quota(demand: FailoverDemand) -> set[str]:
+    """There a pod that does not exist may only be waiting for the quota that a shed pod still holds."""
+    shed = (service for service in demand.sheddable if service.pods_under_cap is not None)
+    shedding = {key.namespace for key in (*demand.quota_caps, *(service.key for service in shed))}
+    return shedding.intersection(quota.key.namespace for quota in demand.capacity.quotas)
