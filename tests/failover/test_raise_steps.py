@@ -9,7 +9,7 @@ from servicescale.failover.capacity_controller import CapacityController
 from servicescale.failover.floors import FloorOrder, apply_floor_order
 from servicescale.failover.planning import simulations
 from servicescale.failover.reasons import IntentReason
-from servicescale.runtime.resources import NODES, PODS, SERVICE_SCALES
+from servicescale.runtime.resources import HPAS, NODES, PODS, SERVICE_SCALES
 from tests.failover.builders import build_engaged_demand, node, quota, service
 from tests.failover.simulated_cluster import FailoverCluster, put_all
 
@@ -168,14 +168,38 @@ def test_floors_wait_for_a_first_plan_that_hangs_only_if_the_rules_are_new(
     assert waits == pytest.approx([max_seconds - 0.1] * 2, abs=0.1)
 
 
-def test_a_step_waits_for_pods_whose_quota_a_shed_is_freeing(env, cluster):
-    put_all(env.server, quota(hard={"pods": "8"}, status={"used": {"pods": "5"}}))
+@pytest.mark.parametrize(("hard", "used", "replicas"), [(11, 8, 2), (99, 8, 4)])
+def test_a_step_waits_for_pods_that_do_not_exist_only_if_a_shed_is_freeing_their_quota(
+    env, cluster, hard, used, replicas
+):
+    put_all(env.server, quota(hard={"pods": str(hard)}, status={"used": {"pods": str(used)}}))
     cluster.max_pods["hard"] = 2
     cluster.refusal = "exceeded quota: quota, requested: pods=1"
     cluster.never_shrinks.add("batch")
     cluster.activate()
-    env.advance(20)
-    assert cluster.replicas["easy"] == 2
+    env.advance(5)
+    assert cluster.replicas["easy"] == replicas
+
+
+def test_a_service_that_another_intent_raises_is_no_longer_counted_on_to_wait(env, cluster):
+    start_waiting(env, cluster)
+    cluster.never_scheduled.add("easy")
+    cluster.set_intent("easy", "oncall", {"minReplicas": 4})
+    env.advance(5)
+    assert list_floors(cluster, "easy") == [2, 4]
+
+
+def test_steps_that_no_longer_suffice_are_not_called_viable(env, cluster):
+    start_waiting(env, cluster)
+    env.server.edit(NODES, "node-1", {"status": {"allocatable": {"cpu": "1"}}})
+    env.advance(10)
+    assert (cluster.replicas["easy"], cluster.get_condition("Viable")["status"]) == (2, "False")
+
+
+def test_while_hpas_cannot_be_read_any_waiting_service_may_be_autoscaled(env, cluster):
+    env.server.fail(403, times=None, resource=HPAS, verb="list")
+    cluster.process.restart()
+    env.wait_until(lambda: cluster.get_condition("Viable")["reason"] == "NotModelled")
 
 
 @pytest.mark.parametrize(("stored_reason", "floor"), [(None, 2), (IntentReason.WAITING, 2), (IntentReason.RULES, 4)])

@@ -30,6 +30,12 @@ def is_overdue(deletion_timestamp: datetime, now: datetime) -> bool:
     return deletion_timestamp < now - _MAX_OVERDUE
 
 
+def collect_grace_ends(pods: Iterable[StatePod]) -> dict[StuckPods, datetime]:
+    """Return when the last grace period ends, for each workload's terminating pods on each node."""
+    ends = sorted((pod.deleted, pod.node, pod.template.workload_ref) for pod in pods if pod.deleted)
+    return {StuckPods(node, workload): end for end, node, workload in ends}
+
+
 def find_stuck_terminating(pods: Iterable[StatePod], now: datetime) -> set[StuckPods]:
     """Return the pods that are well past their grace period, and so cannot be counted on to free their room."""
     overdue = (pod for pod in pods if pod.deleted and is_overdue(pod.deleted, now))

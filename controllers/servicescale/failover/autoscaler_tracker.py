@@ -76,7 +76,8 @@ class AutoscalerTracker:
         scales.subscribe(self._on_scale)
 
     def copy_view(self, *, is_plan: bool) -> AutoscalerView:
-        return AutoscalerView(dict(self._by_service), None if is_plan else dict(self._wanted))
+        wanted = None if is_plan else dict(self._wanted)
+        return AutoscalerView(dict(self._by_service), wanted, is_complete=self._autoscalers.is_healthy)
 
     def follow(self, scale: ServiceScale, stored_floor: int) -> float | None:
         """Update what a service's HPA would ask for. Return in how many seconds time alone may change that."""

@@ -35,6 +35,11 @@ class AutoscalerView:
     by_service: Mapping[Key, Autoscaler] = field(default_factory=dict)
     wanted: Mapping[Key, WantedCount] | None = None
     """By service, while a Failover runs. None in a plan, which counts on every HPA going as far as it may."""
+    is_complete: bool = True
+    """False if the HPAs cannot be read."""
+
+    def may_scale(self, service: Key) -> bool:
+        return service in self.by_service or not self.is_complete
 
     def find_floor(self, failover: Failover, scale: ServiceScale) -> int:
         """Return the floor that a service needs for its HPA's sake, or 0."""

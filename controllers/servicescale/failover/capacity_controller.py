@@ -21,7 +21,7 @@ from servicescale.failover.caches import FailoverCaches
 from servicescale.failover.metrics import plan_duration
 from servicescale.failover.policy import IntentMode
 from servicescale.failover.reasons import FailoverReason
-from servicescale.failover.results import PlannerResult, Viability
+from servicescale.failover.results import PlannerResult, StepNeed, Viability
 from servicescale.failover.services import ServiceSnapshot
 from servicescale.failover.state import ActivationState
 from servicescale.runtime.controller import Context, Controller, Requeue
@@ -278,6 +278,7 @@ class CapacityController(Controller[Key]):
         return [scale for scale in self._scales if policy.is_cap(scale.spec.intents.get(failover.intent_name))]
 
     def _withdraw_result(self, failover: Failover, message: str) -> None:
+        self._state.get(failover).raise_steps.record_standby_plan(failover, StepNeed.POSSIBLE)
         self._state.publish_result(failover, PlannerResult(viability=_build_unknown_verdict(message)))
 
     async def _run_planner_caches(self) -> None:

@@ -63,7 +63,7 @@ class IntentController(Controller[Key]):
             edits: dict[str, Intent | None] = {}
             parent_trace = None
             for failover in self._caches.failovers:
-                delays.append(self._state.limit_step_wait(failover, key) or None)
+                delays.append(self._state.release_floor_when_due(failover, key) or None)
                 wanted = self._compute_intent(failover, self._apply_promotion(failover, scale))
                 if seconds := self._compute_first_plan_wait(failover, scale, wanted):
                     delays.append(seconds)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum, auto
 
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.failover.deadlines import OverdueTracker
+from servicescale.failover.results import StepNeed, StepProgress
 
 # How long after the activation the floors wait for a first plan that may put them in steps.
 _MAX_FIRST_PLAN_WAIT_SECONDS = 4
@@ -15,26 +15,6 @@ _MAX_FIRST_PLAN_WAIT_SECONDS = 4
 _MAX_CREATION_SECONDS = 3.5
 # Only a plan begins the next step, so no floor waits for a planner that has stopped answering.
 _MAX_PLAN_AGE_SECONDS = 15
-
-
-class StepNeed(Enum):
-    """Whether the raise would have steps, as a plan in Standby sees it."""
-
-    POSSIBLE = auto()
-    NOT_WITH_THESE_RULES = auto()
-    NEVER = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class StepProgress:
-    """What one plan found."""
-
-    by_service: Mapping[Key, int] = field(default_factory=dict)
-    """The step of each service. Empty unless a floor waits."""
-    uncreated: Mapping[Key, int] = field(default_factory=dict)
-    """The pods that are waited for and do not exist, for each service that does not seem to lack room or quota."""
-    max_wait_seconds: float = 0
-    """For all steps together."""
 
 
 @dataclass(slots=True)

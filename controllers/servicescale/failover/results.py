@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from servicescale.api.failover import Capacity, FailoverPlan, Verdict
 from servicescale.api.keys import Key
 from servicescale.api.meta import GenerationRef
-from servicescale.failover.raise_steps import StepNeed
 
 
 class WaitCause(NamedTuple):
@@ -35,6 +35,26 @@ class FailbackCapacity(NamedTuple):
     """The most critical tier whose restored pods would not fit."""
     first_tier_awaiting_room: int
     """The most critical tier whose restored pods do not fit until the pods that the floors gave up are gone."""
+
+
+class StepNeed(Enum):
+    """Whether the raise would have steps, as a plan in Standby sees it."""
+
+    POSSIBLE = auto()
+    NOT_WITH_THESE_RULES = auto()
+    NEVER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class StepProgress:
+    """How far a raise in steps has got."""
+
+    by_service: Mapping[Key, int] = field(default_factory=dict)
+    """The step of each service. Empty unless a floor waits."""
+    uncreated: Mapping[Key, int] = field(default_factory=dict)
+    """The pods that are waited for and do not exist, for each service that does not seem to lack room or quota."""
+    max_wait_seconds: float = 0
+    """For all steps together."""
 
 
 @dataclass(frozen=True, slots=True)

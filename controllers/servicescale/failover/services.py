@@ -71,7 +71,7 @@ def build_service_snapshot(
     failover: Failover,
     scales: Sequence[ServiceScale],
     namespaces: Mapping[str, Labels],
-    autoscalers: Iterable[Autoscaler] = (),
+    autoscalers: Iterable[Autoscaler] | None = (),
 ) -> ServiceSnapshot:
     """Return the snapshot for a command, from the ServiceScales as they are stored."""
     promotions = compute_promotions(scales, failover.incident.tiers)
@@ -79,7 +79,7 @@ def build_service_snapshot(
         scales=apply_promotions(scales, promotions),
         namespaces=namespaces,
         promotions=promotions,
-        autoscalers=AutoscalerView(match_autoscalers(scales, autoscalers)),
+        autoscalers=AutoscalerView(match_autoscalers(scales, autoscalers or ()), is_complete=autoscalers is not None),
     )
 
 

@@ -18,9 +18,9 @@ from servicescale.failover.deadlines import CREATION_DEADLINE_SECONDS, SHED_DEAD
 from servicescale.failover.floors import BY_RULES, FloorOrder, FloorReversals
 from servicescale.failover.policy import IntentMode
 from servicescale.failover.promotion_cache import PromotionCache
-from servicescale.failover.raise_steps import RaiseSteps, StepProgress, collect_rules
+from servicescale.failover.raise_steps import RaiseSteps, collect_rules
 from servicescale.failover.reasons import IntentReason
-from servicescale.failover.results import PlannerResult
+from servicescale.failover.results import PlannerResult, StepProgress
 from servicescale.failover.services import ServiceSnapshot, copy_namespace_labels
 from servicescale.failover.steered_sheds import SteeredSheds
 from servicescale.failover.tiers import apply_promotions
@@ -243,8 +243,8 @@ class ActivationState:
             memory.has_first_orders = True
             self.all_intents_due.send(failover)
 
-    def limit_step_wait(self, failover: Failover, service: Key) -> float:
-        """Return how much longer a service's floor may wait for its step. With no time left, order the floor up."""
+    def release_floor_when_due(self, failover: Failover, service: Key) -> float:
+        """Order a floor up if it has waited too long for its step. Return the seconds that it may still wait."""
         memory = self.get(failover)
         if memory.ordered_floors.get(service, BY_RULES).reason is not IntentReason.WAITING:
             return 0

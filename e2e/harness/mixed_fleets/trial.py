@@ -68,6 +68,8 @@ class FleetTrial:
 
         self._engage()
         may_be_stuck = any(service.fault not in (None, design.SLOW_TO_STOP) for service in self._fleet.services)
+        # A StatefulSet with a pod on a dead node does not scale down either.
+        may_be_stuck = may_be_stuck or any(node.is_dead for node in self._fleet.nodes)
         # A broken promise is the worst finding, so it gets the longest wait too.
         patience = _QUIET_SECONDS_IF_STUCK if may_be_stuck or live["viable"] else _QUIET_SECONDS
         result.has_fitted = self._wait_until_whole(self._raised, patience)

@@ -5,8 +5,10 @@ import random
 import pytest
 
 from servicescale.failover.planning import simulations
+from servicescale.failover.planning.planner import plan_standby
 from servicescale.failover.planning.viability import assess_viability
-from tests.builders import NOW
+from servicescale.failover.results import StepNeed
+from tests.builders import NOW, after
 from tests.failover.builders import (
     OURS,
     ZONE,
@@ -18,7 +20,9 @@ from tests.failover.builders import (
     manifest,
     node,
     pool,
+    quota,
     service,
+    workload,
 )
 
 PAY = service("pay", 4, 0)
@@ -126,6 +130,53 @@ def test_an_autoscaled_service_is_counted_on_to_wait_only_briefly(grace, verdict
     target = {"apiVersion": OURS, "kind": "ServiceScale", "name": "easy"}
     hpa = manifest("autoscaling/v2", "HorizontalPodAutoscaler", "easy", {"scaleTargetRef": target, "maxReplicas": 20})
     assert assess(*build_waiting_for_a_shed(0, grace), [hpa]).verdict == verdict
+
+
+@pytest.mark.parametrize(("grace", "kind"), [(15, "RaisedLater"), (16, "TooTight")])
+def test_the_grace_periods_of_an_ordered_stateful_set_add_up(grace, kind):
+    *fleet, _ = build_waiting_for_a_shed(0, 30)
+    queue = service("queue", 4, 5, on="aaaa", pod={"terminationGracePeriodSeconds": grace}, kind="StatefulSet")
+    assert [issue.kind for issue in assess(*fleet, queue).issues] == [kind]
+
+
+@pytest.mark.parametrize(("seconds_left", "kind"), [(60, "RaisedLater"), (61, "TooTight")])
+def test_steps_count_on_terminating_pods_only_if_those_go_in_time(seconds_left, kind):
+    *fleet, _ = build_waiting_for_a_shed(0, 30)
+    old = workload("old", 0, on="aaaa")
+    for pod in old[1:]:
+        pod["metadata"]["deletionTimestamp"] = after(seconds_left)
+    assert [issue.kind for issue in assess(*fleet, old).issues] == [kind]
+
+
+@pytest.mark.parametrize(("grace", "kind"), [(60, "RaisedLater"), (61, "TooTight")])
+def test_steps_count_only_on_quota_that_is_free_within_their_wait(grace, kind):
+    slow = service("slow", 4, 3, on="cccc", pod={"terminationGracePeriodSeconds": grace})
+    elsewhere = node("c", 4, "c", taints=[{"key": "special", "effect": "NoSchedule"}])
+    fleet = [*build_waiting_for_a_shed(0, 30), elsewhere, slow, quota(hard={"pods": "10"})]
+    assert [issue.kind for issue in assess(*fleet).issues] == [kind]
+
+
+def test_steps_do_not_count_on_a_stateful_set_that_sheds_late():
+    *fleet, _ = build_waiting_for_a_shed(0, 30)
+    queue = service("queue", 4, 5, on="aaaa", pod={"terminationGracePeriodSeconds": 1}, kind="StatefulSet")
+    for ordinal, pod in enumerate(raw for raw in queue if raw["kind"] == "Pod"):
+        pod["metadata"]["labels"]["statefulset.kubernetes.io/pod-name"] = f"queue-{ordinal}"
+        pod["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ordinal > 0)}]}
+    assert list_issues(assess(*fleet, queue)) == [("NotModelled", "queue", True), ("RaisedLater", "easy", False)]
+
+
+@pytest.mark.parametrize(
+    ("parts", "spec", "need"),
+    [
+        ([node("n", 8)], {}, StepNeed.NOT_WITH_THESE_RULES),
+        ([node("n", 7)], {}, StepNeed.POSSIBLE),
+        ([node("n", 8), node("m", 8, "b")], {"viability": {"withoutZone": "b"}}, StepNeed.POSSIBLE),
+        ([node("n", 7), pool()], {}, StepNeed.NEVER),
+    ],
+)
+def test_a_plan_in_standby_rules_steps_out_only_for_the_cluster_as_it_is(parts, spec, need):
+    demand = build_demand(*parts, PAY, **spec)
+    assert plan_standby(demand.failover, demand.snapshot, demand.capacity, NOW).step_need is need
 
 
 def test_a_service_that_shares_no_node_with_the_pods_at_risk_does_not_wait():

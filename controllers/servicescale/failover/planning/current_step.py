@@ -6,11 +6,10 @@ from typing import NamedTuple
 from servicescale.api.keys import Key
 from servicescale.failover.floors import FloorOrder
 from servicescale.failover.planning import raise_order, shedding
-from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.raise_order import StepByService
-from servicescale.failover.planning.refusals import AdmittedShed
-from servicescale.failover.raise_steps import StepProgress
+from servicescale.failover.planning.refusals import AdmittedShed, find_short_of_quota
 from servicescale.failover.reasons import IntentReason
+from servicescale.failover.results import StepProgress
 
 
 class CurrentStep(NamedTuple):
@@ -44,21 +43,15 @@ def find_current_step(admitted: AdmittedShed) -> CurrentStep:
             return CurrentStep(admitted, {}, StepProgress())
         admitted = admitted._replace(demand=limited, shed=shed)
     waiting = {service.key: FloorOrder(IntentReason.WAITING, min(service.base, service.limit)) for service in later}
-    return CurrentStep(admitted, waiting, _measure_progress(demand, steps, waiting))
+    return CurrentStep(admitted, waiting, _measure_progress(admitted, steps, waiting))
 
 
-def _measure_progress(demand: FailoverDemand, steps: StepByService, waiting: Collection[Key]) -> StepProgress:
-    freeing_quota = _find_namespaces_freeing_quota(demand)
+def _measure_progress(admitted: AdmittedShed, steps: StepByService, waiting: Collection[Key]) -> StepProgress:
+    demand = admitted.demand
+    lacking_room = {*demand.pending, *find_short_of_quota(demand)}
     uncreated = {}
     for service in raise_order.list_short_services(demand):
-        lacks_room = demand.count_pending(service.workload) or service.key.namespace in freeing_quota
-        if service.key in steps and service.key not in waiting and not lacks_room:
+        is_awaited = service.key in steps and service.key not in waiting
+        if is_awaited and service.workload not in lacking_room and service.key not in admitted.retryable:
             uncreated[service.key] = demand.count_uncreated(service.workload, service.goal)
     return StepProgress(steps, uncreated, raise_order.choose_wait_limit(demand, steps).max_seconds)
-
-
-def _find_namespaces_freeing_quota(demand: FailoverDemand) -> set[str]:
-    """There a pod that does not exist may only be waiting for the quota that a shed pod still holds."""
-    shed = (service for service in demand.sheddable if service.pods_under_cap is not None)
-    shedding = {key.namespace for key in (*demand.quota_caps, *(service.key for service in shed))}
-    return shedding.intersection(quota.key.namespace for quota in demand.capacity.quotas)

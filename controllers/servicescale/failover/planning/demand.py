@@ -15,7 +15,7 @@ from servicescale.api.model import MAX_REPLICAS
 from servicescale.api.scale import ADOPTED, FAILOVER_PREFIX, FAILOVER_PRIORITY, Intent, ServiceScale
 from servicescale.api.scale_reasons import ScaleReason
 from servicescale.cluster.convert.stateful_sets import is_stateful_set, split_by_kept_claims
-from servicescale.cluster.scale_down import PodsByWorkload
+from servicescale.cluster.scale_down import PodsByWorkload, StuckPods
 from servicescale.cluster.snapshot import MAX_PODS
 from servicescale.cluster.well_known import POD_REVISION_LABELS
 from servicescale.failover import policy
@@ -101,6 +101,13 @@ class FailoverDemand:
         narrowed.refused = self.oversized
         narrowed.quota_caps = {}
         narrowed.unscheduled_raised = narrowed._list_unscheduled_raised()
+        return narrowed
+
+    def exclude_terminating(self, pods: Collection[StuckPods]) -> Self:
+        """Return the demand as it would be if these terminating pods kept their room."""
+        narrowed = copy.copy(self)
+        stuck = {*self.capacity.stuck_terminating, *pods}
+        narrowed.scheduled = PodsByWorkload(self.capacity.cluster, stuck, self.lost_nodes)
         return narrowed
 
     def limit_raises(self, limits: Mapping[WorkloadRef, int]) -> Self:

@@ -14,7 +14,7 @@ from servicescale.api.vertical import VerticalScale
 from servicescale.catalog.builtin import load_builtin_catalog
 from servicescale.cluster.convert.admission import ContainerDefaults, merge_defaults
 from servicescale.cluster.deletion_cost import choose_pods_to_mark, collect_deletion_ranks
-from servicescale.cluster.scale_down import find_stuck_terminating
+from servicescale.cluster.scale_down import collect_grace_ends, find_stuck_terminating
 from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.pod import StatePod
 from servicescale.cluster.well_known import RUNNING
@@ -104,9 +104,12 @@ class PlannerCaches:
         return await self._workloads.read_creation_failures(scales, since, max_wait_seconds)
 
     async def build_plan_input(
-        self, failover: Failover, scales: Sequence[ServiceScale], autoscalers: Iterable[Autoscaler]
+        self, failover: Failover, scales: Sequence[ServiceScale], autoscalers: Iterable[Autoscaler] | None
     ) -> PlanInput:
-        """Return the input of a plan that is made outside the controller. The caches must have synced."""
+        """Return the input of a plan that is made outside the controller. The caches must have synced.
+
+        `autoscalers` is None if they could not be read.
+        """
         # Only the controller times its sheds, and its status shows those that have missed their deadline.
         blocked = {entry.service for entry in failover.status.blocked}
         overdue = {scale.metadata.key for scale in scales if str(scale.metadata.key) in blocked}
@@ -148,6 +151,7 @@ class PlannerCaches:
             pdbs=list(self._pdbs),
             node_created_at={node.name: node.created for node in state.nodes},
             stuck_terminating=find_stuck_terminating(state.pods, now),
+            grace_ends=collect_grace_ends(state.pods),
             estimated_pools={pool.name for pool in _list_if_installed(self._karpenter_pools)},
             unreadable=self._list_unreadable(),
             unready_nodes={node.name for node in state.nodes if not node.ready},
@@ -217,7 +221,9 @@ async def read_plan_input(
             if follows_autoscalers(failover):
                 raise
             notes.append(f"HorizontalPodAutoscalers are not checked: {error}")
-        return replace(await caches.build_plan_input(failover, list(scales), autoscalers), notes=notes)
+        return replace(
+            await caches.build_plan_input(failover, list(scales), None if notes else autoscalers), notes=notes
+        )
     finally:
         await tasks.close()
 

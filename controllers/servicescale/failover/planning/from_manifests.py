@@ -66,10 +66,12 @@ def build_plan_input(
     for workload in {WorkloadRef.of_target(scale) for scale in scales} & next_pods.keys():
         next_pod = next_pods[workload].with_existing_sizes(sizes.get(workload, ()))
         next_pods[workload] = next_pod.apply_recommendation(workload, recommended)
+    grace_ends = _list_grace_ends(index, snapshot)
     capacity = CapacitySnapshot(
         cluster=cluster,
         pending=pending,
-        stuck_terminating=_find_stuck_terminating(index, snapshot, now),
+        stuck_terminating={pods for pods, end in grace_ends if is_overdue(end, now)},
+        grace_ends=dict(grace_ends),
         unready_nodes=read_unready_nodes(index),
         unready_pods=snapshot.unready_pods,
         next_pods=next_pods,
@@ -107,8 +109,9 @@ def _find_unknown_counts(scales: Sequence[ServiceScale], index: ManifestIndex) -
     return unknown
 
 
-def _find_stuck_terminating(index: ManifestIndex, snapshot: Snapshot, now: datetime) -> set[StuckPods]:
-    stuck = set()
+def _list_grace_ends(index: ManifestIndex, snapshot: Snapshot) -> list[tuple[StuckPods, datetime]]:
+    """Return an entry for each terminating pod, the earliest first."""
+    ends = []
     for key, manifest in index.select("Pod"):
         if key not in snapshot.terminating_pods:
             continue
@@ -118,9 +121,8 @@ def _find_stuck_terminating(index: ManifestIndex, snapshot: Snapshot, now: datet
                 deleted = parse_time(str(metadata.raw["deletionTimestamp"]))
             except ValueError as error:
                 raise metadata.error("deletionTimestamp", str(error)) from None
-            if is_overdue(deleted, now):
-                stuck.add(StuckPods(fields["spec"].string("nodeName"), snapshot.terminating_pods[key]))
-    return stuck
+            ends.append((StuckPods(fields["spec"].string("nodeName"), snapshot.terminating_pods[key]), deleted))
+    return sorted(ends, key=lambda entry: entry[1])
 
 
 def _read_deletion_ranks(index: ManifestIndex, snapshot: Snapshot) -> DeletionRanks:

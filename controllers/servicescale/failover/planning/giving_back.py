@@ -59,5 +59,5 @@ def _will_give_back(demand: FailoverDemand, service: PlannedService) -> bool:
     """An autoscaler may keep the raise, and a StatefulSet's volumes would tie its pods to where they first ran."""
     if service.is_stuck or is_stateful_set(service.workload) or service.workload not in demand.capacity.next_pods:
         return False
-    is_autoscaled = service.key in demand.snapshot.autoscalers.by_service
+    is_autoscaled = demand.snapshot.autoscalers.may_scale(service.key)
     return demand.can_give_back(service) and not is_autoscaled and not demand.scheduled.count_lost(service.workload)

@@ -18,9 +18,8 @@ from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
 from servicescale.failover.planning.tier_order import order_raise
-from servicescale.failover.raise_steps import StepNeed, StepProgress
 from servicescale.failover.reasons import FailoverReason
-from servicescale.failover.results import PlannerResult, Viability, WaitCause
+from servicescale.failover.results import PlannerResult, StepNeed, StepProgress, Viability, WaitCause
 from servicescale.failover.services import ServiceSnapshot
 from servicescale.workloads.refs import WorkloadRef
 

@@ -6,6 +6,7 @@ steps have nodes. `current_step` carries that out.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from datetime import timedelta
 from itertools import permutations
 from typing import NamedTuple
 
@@ -26,14 +27,14 @@ StepByService = Mapping[Key, int]
 class WaitLimit(NamedTuple):
     max_seconds: int
     """For all steps together."""
-    max_grace_seconds: int
+    max_stop_seconds: int
     """The steps do not count on the room of shed pods that may take longer to stop."""
 
 
 # Time for a shed, and for a second round of it.
-_USUAL_WAIT = WaitLimit(max_seconds=120, max_grace_seconds=60)
+_USUAL_WAIT = WaitLimit(max_seconds=120, max_stop_seconds=60)
 # For a service that waits for a less critical one. An autoscaler, too, can be counted on only for so long.
-_BRIEF_WAIT = WaitLimit(max_seconds=30, max_grace_seconds=10)
+_BRIEF_WAIT = WaitLimit(max_seconds=30, max_stop_seconds=10)
 
 _MAX_SEARCH_ROUNDS = 4
 _MAX_SERVICES_PERMUTED = 3
@@ -60,16 +61,13 @@ def find_steps(demand: FailoverDemand) -> StepByService:
     return _search_orders(demand, stranded) or _try_every_order(demand, stranded)
 
 
-def find_stranded(demand: FailoverDemand, steps: StepByService, limit: WaitLimit | None = None) -> set[WorkloadRef]:
-    """Return the workloads that a simulation of these steps leaves without a node."""
+def find_left_short(demand: FailoverDemand, steps: StepByService, limit: WaitLimit | None = None) -> set[WorkloadRef]:
+    """Return the workloads that these steps may leave short of nodes, or of quota, within their wait."""
     on_time = _build_simulated_steps(demand, steps, late=set())
     delayed = _build_simulated_steps(demand, steps, late=_find_one_at_a_time(demand))
-    if slow_sheds := _list_slow_sheds(demand, limit or choose_wait_limit(demand, steps)):
-        without_them = compute_admitted_shed(demand.exclude_sheds(slow_sheds)).demand
-        if short_of_quota := {key for key, pods in without_them.refused.items() if pods != demand.refused.get(key)}:
-            return short_of_quota
-        demand = without_them
-    return simulations.find_stranded(demand, [on_time, delayed])
+    in_time = _exclude_slow_pods(demand, limit or choose_wait_limit(demand, steps))
+    short_of_quota = {key for key, pods in in_time.refused.items() if pods != demand.refused.get(key)}
+    return short_of_quota or simulations.find_stranded(in_time, [on_time, delayed])
 
 
 def choose_wait_limit(demand: FailoverDemand, steps: StepByService) -> WaitLimit:
@@ -99,9 +97,9 @@ def check_steps(demand: FailoverDemand, steps: StepByService) -> Iterator[PlanIs
         message = f"{who} would be raised once the pods of {awaited} have nodes, or after {seconds} s"
         yield PlanIssue(PlanIssueKind.RAISED_LATER, first, message)
 
-    autoscaled = [service for service in later if service.key in demand.snapshot.autoscalers.by_service]
-    if autoscaled and _list_slow_sheds(demand, _BRIEF_WAIT) and find_stranded(demand, steps, _BRIEF_WAIT):
-        message = "the plan needs it to wait until shed pods have stopped, and its autoscaler may raise it meanwhile"
+    autoscaled = [service for service in later if demand.snapshot.autoscalers.may_scale(service.key)]
+    if autoscaled and find_left_short(demand, steps, _BRIEF_WAIT):
+        message = "the plan needs it to wait until shed pods have stopped, and an autoscaler may raise it meanwhile"
         for service in autoscaled:
             yield PlanIssue(PlanIssueKind.NOT_MODELLED, str(service.key), message, is_blocking=True)
 
@@ -119,7 +117,7 @@ def _search_orders(demand: FailoverDemand, stranded: set[WorkloadRef]) -> StepBy
         steps = {key: in_order.index(rank) for key, rank in ranks.items()}
         if steps in tried or not list_later_services(demand, steps):
             break
-        stranded = find_stranded(demand, steps)
+        stranded = find_left_short(demand, steps)
         if not stranded:
             return steps
         tried.append(steps)
@@ -133,7 +131,7 @@ def _try_every_order(demand: FailoverDemand, stranded: set[WorkloadRef]) -> Step
         return {}
     for in_order in sorted(permutations(services), key=lambda in_order: [service.tier for service in in_order]):
         steps = {service.key: number for number, service in enumerate(in_order)}
-        if list_later_services(demand, steps) and not find_stranded(demand, steps):
+        if list_later_services(demand, steps) and not find_left_short(demand, steps):
             return steps
     return {}
 
@@ -147,20 +145,29 @@ def _list_competing(demand: FailoverDemand, stranded: Collection[WorkloadRef]) -
 
 
 def _may_wait(demand: FailoverDemand, service: PlannedService) -> bool:
-    # A service that has lost pods needs their replacements at once, and no floor would hold those back.
-    if demand.scheduled.count_scheduled(service.workload) < min(service.base, service.goal):
+    """No floor holds back the replacements of lost pods, or the pods that another intent has asked for."""
+    scheduled = demand.scheduled.count_scheduled(service.workload)
+    if scheduled < max(service.count, min(service.base, service.goal)) or demand.count_pending(service.workload):
         return False
-    is_raised_already = demand.failover.intent_name in service.scale.spec.intents
-    return service.is_waiting or not (is_raised_already or demand.count_pending(service.workload))
+    return service.is_waiting or demand.failover.intent_name not in service.scale.spec.intents
 
 
-def _list_slow_sheds(demand: FailoverDemand, limit: WaitLimit) -> list[PlannedService]:
-    slow = []
-    for service in demand.sheddable:
-        next_pod = demand.capacity.next_pods.get(service.workload)
-        if next_pod and next_pod.profile.grace_seconds > limit.max_grace_seconds:
-            slow.append(service)
-    return slow
+def _exclude_slow_pods(demand: FailoverDemand, limit: WaitLimit) -> FailoverDemand:
+    """Return the demand without the room of the pods that may take too long to stop."""
+    seconds = limit.max_stop_seconds
+    services = [service for service in demand.sheddable if _estimate_stop_seconds(demand, service) > seconds]
+    latest = demand.now + timedelta(seconds=seconds)
+    terminating = [pods for pods, end in demand.capacity.grace_ends.items() if end > latest]
+    if not services and not terminating:
+        return demand
+    return compute_admitted_shed(demand.exclude_terminating(terminating).exclude_sheds(services)).demand
+
+
+def _estimate_stop_seconds(demand: FailoverDemand, shed: PlannedService) -> int:
+    """An OrderedReady StatefulSet stops one pod after another."""
+    next_pod = demand.capacity.next_pods.get(shed.workload)
+    rounds = demand.scheduled.count_scheduled(shed.workload) - shed.goal if demand.is_ordered(shed.workload) else 1
+    return rounds * next_pod.profile.grace_seconds if next_pod else 0
 
 
 def _find_one_at_a_time(demand: FailoverDemand) -> set[WorkloadRef]:

@@ -54,6 +54,12 @@ def compute_admitted_shed(demand: FailoverDemand, changing: Collection[WorkloadR
     return AdmittedShed(admitted, shedding.compute_minimum_shed(admitted), holds, retryable)
 
 
+def find_short_of_quota(demand: FailoverDemand) -> set[WorkloadRef]:
+    """Return the raised workloads with pods that a quota would refuse before any further pod has gone."""
+    allocations = _allocate_quotas(demand.exclude_sheds(demand.sheddable))
+    return {workload for _, allocation in allocations for workload in allocation.refused}
+
+
 def explain_limit_range_refusal(demand: FailoverDemand, service: PlannedService) -> str | None:
     next_pod = demand.capacity.next_pods.get(service.workload)
     limit_ranges = demand.capacity.limit_ranges.get(service.key.namespace)

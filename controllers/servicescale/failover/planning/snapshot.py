@@ -51,6 +51,8 @@ class CapacitySnapshot:
     node_created_at: Mapping[str, datetime] = field(default_factory=dict)
     """By the node's name. A node that is still in flight is absent."""
     stuck_terminating: Collection[StuckPods] = ()
+    grace_ends: Mapping[StuckPods, datetime] = field(default_factory=dict)
+    """Of the pods that are terminating."""
     estimated_pools: Collection[str] = ()
     """Karpenter's pools, whose instance types and prices are a guess."""
     unreadable: Sequence[UnreadableObject] = ()

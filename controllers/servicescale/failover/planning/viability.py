@@ -133,11 +133,11 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
 
 
 def _find_sufficient_steps(demand: FailoverDemand) -> raise_order.StepByService:
-    """Once floors wait, only the steps that are in force count."""
+    """Return steps that place every pod, or none. Once floors wait, only the steps that are in force can count."""
     if not any(service.is_waiting for service in demand.raised):
         return raise_order.find_steps(demand)
     in_force = demand.snapshot.raise_steps or {}
-    return {} if raise_order.find_stranded(demand, in_force) else in_force
+    return {} if raise_order.find_left_short(demand, in_force) else in_force
 
 
 def _drop_given_back(demand: FailoverDemand, results: SimulationResults) -> SimulationResults:
@@ -182,7 +182,7 @@ def _check_doubtful_sheds(demand: FailoverDemand, steps: raise_order.StepByServi
 
 def _fits(demand: FailoverDemand, steps: raise_order.StepByService) -> bool:
     if steps:
-        return not raise_order.find_stranded(demand, steps)
+        return not raise_order.find_left_short(demand, steps)
     return not _plan_worst_case_purchase(run_simulations(demand).failures).unschedulable
 
 
