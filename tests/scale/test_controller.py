@@ -10,7 +10,9 @@ from servicescale.api.meta import SCALE_GENERATION
 from servicescale.api.scale import ServiceScale
 from servicescale.api.times import format_time
 from servicescale.runtime.resources import CRDS, DEPLOYMENTS, REPLICA_SETS, SCALED_OBJECTS, SERVICE_SCALES
+from servicescale.scale import decision
 from servicescale.scale.controllers import build_controllers
+from servicescale.scale.status import build_status
 from servicescale.workloads.replicasets import DESIRED_REPLICAS
 
 WEB = "shop/web"
@@ -169,3 +171,44 @@ def test_a_write_that_hangs_is_in_the_status_after_its_first_timeout(env):
     assert ready.message.endswith("timed out (an admission webhook may be hanging)")
     fault.clear()
     env.wait_until(lambda: get_replicas(env) == 3)
+
+
+def put_fleet(env, size, replicas):
+    for number in range(size):
+        name = f"s{number}"
+        put_deployment(env, replicas, name=name)
+        target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}
+        spec = {"targetRef": target, "intents": {"deployment": {"replicas": replicas}}}
+        env.server.put(SERVICE_SCALES, {"metadata": {"name": name, "namespace": "shop"}, "spec": spec})
+
+
+def test_no_status_is_built_until_the_counts_of_a_burst_are_written(env, monkeypatch):
+    writes_before_build = []
+
+    def build_and_count(*arguments):
+        writes_before_build.append(len(env.server.find_writes(DEPLOYMENTS)))
+        return build_status(*arguments)
+
+    monkeypatch.setattr(decision, "build_status", build_and_count)
+    put_fleet(env, 40, 2)
+    start(env)
+    env.wait_until(lambda: get_status(env, "shop/s39").desired_replicas == 2)
+    assert min(writes_before_build) == 40
+
+
+def test_a_pending_status_that_cannot_be_built_does_not_block_the_service(env, monkeypatch):
+    def build_unless_three(view, intents, resolved, *others):
+        if resolved.replicas == 3:
+            raise OverflowError("date value out of range")
+        return build_status(view, intents, resolved, *others)
+
+    monkeypatch.setattr(decision, "build_status", build_unless_three)
+    env.expect_exceptions(OverflowError)
+    put_deployment(env, 2)
+    put_scale(env, {"deployment": {"replicas": 3}})
+    start(env)
+    env.wait_until(lambda: get_replicas(env) == 3)
+    env.advance(5)
+    env.server.edit(SERVICE_SCALES, WEB, {"spec": {"intents": {"deployment": {"replicas": 4}}}})
+    env.wait_until(lambda: get_status(env).desired_replicas == 4, timeout=30)
+    assert get_replicas(env) == 4

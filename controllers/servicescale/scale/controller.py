@@ -24,6 +24,7 @@ from servicescale.scale.housekeeping import plan_edits
 from servicescale.scale.metrics import export_condition_counts, write_latency
 from servicescale.scale.peak import find_next_change
 from servicescale.scale.scaled_objects import ScaledObjectTargets
+from servicescale.scale.status import LazyStatus
 from servicescale.scale.view import ScaleView
 from servicescale.scale.writes import write_target
 from servicescale.workloads.informers import Unavailable, WorkloadInformers, WorkloadKind
@@ -50,7 +51,7 @@ class _PendingStatus(NamedTuple):
     """A status that is decided but not yet written."""
 
     uid: str
-    status: ScaleStatus
+    status: LazyStatus
     since: float
     """The monotonic time from which the stored status has been behind."""
 
@@ -161,10 +162,9 @@ class ScaleController(Controller[Key]):
 
         stamp = target.scale_stamp if isinstance(target, ScalableWorkload) else None
         governing = find_governing_scale(self.scales_by_target.get(ref), stamp) or scale
-        pending = self._pending_statuses.get(key)
         return ScaleView(
             scale=scale,
-            previous=pending.status if pending and pending.uid == scale.metadata.uid else scale.status,
+            previous=self._read_pending(key, scale.metadata.uid) or scale.status,
             target=target,
             governed_by=None if governing is scale else governing.metadata.name,
             autoscalers=self._list_hpa_names(WorkloadRef.of_scale(key)),
@@ -173,6 +173,17 @@ class ScaleController(Controller[Key]):
             observe=self.observe,
             watched_since=self._leading_since,
         )
+
+    def _read_pending(self, key: Key, uid: str) -> ScaleStatus | None:
+        pending = self._pending_statuses.get(key)
+        if pending is None or pending.uid != uid:
+            return None
+        try:
+            return pending.status.get()
+        except Exception:
+            # Each decision starts from the pending status, so one that cannot be built would block all that follow.
+            del self._pending_statuses[key]
+            raise
 
     def _list_hpa_names(self, target: WorkloadRef) -> tuple[str, ...]:
         return tuple(sorted(key.name for key in self._hpas_by_target.keys(target)))
@@ -240,7 +251,7 @@ class ScaleController(Controller[Key]):
         stamp = workload.scale_stamp
         written_generation = stamp.generation if stamp and stamp.uid == meta.uid else 0
         parent = tracing.read_traceparent(meta, written_generation)
-        decided_by = decision.status.decided_by or ""
+        decided_by = decision.decided_by or ""
         with (
             tracing.span("ServiceScale resolve", meta.key, parent, decided_by=decided_by) as trace,
             tracing.span(f"{informer.resource.kind} scale", workload.key, trace, replicas=write.replicas),
@@ -248,7 +259,7 @@ class ScaleController(Controller[Key]):
             await informer.write(workload.key, write_target(self.api, informer.resource, workload, write, meta.stamp))
 
         if self.scales.get(meta.key):
-            self._keep_pending(meta, decision.status)
+            self._keep_pending(meta, decision.lazy_status)
         if decided_by.startswith(FAILOVER_PREFIX) and write.replicas != workload.replicas:
             self._burst.record_write(meta.key, view.scale.spec.tier, is_increase=write.replicas > workload.replicas)
             self._check_finish(meta.key, informer.get(workload.key))
@@ -265,11 +276,11 @@ class ScaleController(Controller[Key]):
         if decision.is_held_back:
             metrics.status_held.add(1, {"controller": self.name})
         # The status stays pending if the write fails, so that a scale-down delay does not restart with each retry.
-        self._keep_pending(meta, decision.status)
+        self._keep_pending(meta, decision.lazy_status)
         await write_status(self.api, self.events, self.scales, meta, view.scale.status, decision.status)
         self._pending_statuses.pop(meta.key, None)
 
-    def _keep_pending(self, meta: Meta, status: ScaleStatus) -> None:
+    def _keep_pending(self, meta: Meta, status: LazyStatus) -> None:
         earlier = self._pending_statuses.get(meta.key)
         since = earlier.since if earlier else self.clock.monotonic()
         self._pending_statuses[meta.key] = _PendingStatus(meta.uid, status, since)
@@ -295,11 +306,10 @@ class ScaleController(Controller[Key]):
         if new is None:
             return
 
-        pending = self._pending_statuses.get(key)
         if old is None or old.metadata.stamp != new.metadata.stamp:
             self._changed_at.setdefault(key, self.clock.monotonic())
             self._enqueue_write(new)
-        elif pending is None or new.status != pending.status:
+        elif new.status != self._read_pending(key, new.metadata.uid):
             self._enqueue_status(new)
 
     def _on_scale_deleted(self, scale: ServiceScale) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from servicescale.api.conditions import Readiness, WorkflowStatus
 from servicescale.api.scale import ForeignWrites, ScaleStatus
@@ -12,7 +13,7 @@ from servicescale.scale import conflicts
 from servicescale.scale.housekeeping import compute_effective_intents
 from servicescale.scale.readiness import explain_idle, explain_wait
 from servicescale.scale.scale_down_delay import ScaleDownDelay, find_delay
-from servicescale.scale.status import build_status
+from servicescale.scale.status import LazyStatus, build_status
 from servicescale.scale.view import ScaleView
 from servicescale.workloads.rollout import RolloutStatus, compute_rollout_status
 from servicescale.workloads.workload import ScalableWorkload
@@ -28,14 +29,19 @@ class TargetWrite:
 
 @dataclass(frozen=True, slots=True)
 class ScaleDecision:
-    # The status as it stands once `write` has been made.
-    status: ScaleStatus
+    lazy_status: LazyStatus
+    decided_by: str | None
     write: TargetWrite | None = None
     wake_at: datetime | None = None
     # The decision cannot be undone and a lagging cache could have caused it: read both objects, and decide again.
     needs_fresh_view: bool = False
     # Only the read-your-own-write guard kept the status from being a Success.
     is_held_back: bool = False
+
+    @property
+    def status(self) -> ScaleStatus:
+        """The status as it stands once `write` has been made."""
+        return self.lazy_status.get()
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,20 +63,13 @@ def decide(view: ScaleView, now: datetime) -> ScaleDecision:
     else:
         action = _TargetAction(RolloutStatus(explain_idle(view, resolved.replicas)), foreign_writes)
 
-    status = build_status(
-        view,
-        intents,
-        resolved,
-        rollout=action.rollout,
-        foreign_writes=action.foreign_writes,
-        delay=action.delay,
-        now=now,
-    )
+    build = partial(build_status, view, intents, resolved, action.rollout, action.foreign_writes, action.delay, now)
     return ScaleDecision(
-        status=status,
+        lazy_status=LazyStatus(build),
+        decided_by=resolved.decided_by,
         write=action.write,
         wake_at=_find_wake_time(action, intents),
-        needs_fresh_view=_needs_fresh_view(view, action, status),
+        needs_fresh_view=_needs_fresh_view(view, action),
         is_held_back=action.rollout.is_held_back and not action.write,
     )
 
@@ -159,10 +158,10 @@ def _find_wake_time(action: _TargetAction, intents: Intents) -> datetime | None:
     return min(filter(None, wake_times), default=None)
 
 
-def _needs_fresh_view(view: ScaleView, action: _TargetAction, status: ScaleStatus) -> bool:
+def _needs_fresh_view(view: ScaleView, action: _TargetAction) -> bool:
     workload = view.workload
     meta = view.scale.metadata
-    if status.workflow_status is WorkflowStatus.FAILURE and not view.previous.get_final_status(meta.generation):
+    if action.rollout.outcome is WorkflowStatus.FAILURE and not view.previous.get_final_status(meta.generation):
         return True
     if action.write is None or workload is None:
         return False

@@ -5,7 +5,7 @@ from datetime import datetime
 from servicescale.api.conditions import CONTESTED
 from servicescale.api.scale import ADOPTED, AUTOSCALER, MAX_INTENTS, Intent
 from servicescale.api.scale_reasons import ScaleReason
-from servicescale.intents.resolution import drop_expired, resolve_baseline
+from servicescale.intents.resolution import Intents, drop_expired, resolve_baseline
 from servicescale.intents.writer import Edits
 from servicescale.scale.view import ScaleView
 
@@ -46,9 +46,10 @@ def _choose_autoscaler_seed(view: ScaleView, baseline: int | None) -> int | None
     return baseline
 
 
-def compute_effective_intents(view: ScaleView, now: datetime) -> dict[str, Intent]:
+def compute_effective_intents(view: ScaleView, now: datetime) -> Intents:
     """Return the intents to resolve. Where the spec may not be edited, they are what the edits would have left."""
     intents = drop_expired(view.scale.spec.intents, now)
     if view.workload and resolve_baseline(intents) is None:
         intents[ADOPTED] = Intent(replicas=view.workload.normal_replicas)
-    return intents
+    # A pending status holds the result, so a burst would keep a copy for each service.
+    return view.scale.spec.intents if intents == view.scale.spec.intents else intents

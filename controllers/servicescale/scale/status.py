@@ -1,5 +1,6 @@
 """Builds a ServiceScale's status from what was decided."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,11 +16,25 @@ from servicescale.workloads.rollout import RolloutStatus
 from servicescale.workloads.workload import ReplicaCounts
 
 
+class LazyStatus:
+    """A status that is built when it is first read. In a burst, that is after the last count has been written."""
+
+    __slots__ = ("_source",)
+
+    def __init__(self, build: Callable[[], ScaleStatus]) -> None:
+        # The status takes the place of `build`, which frees the view that it was built from.
+        self._source: ScaleStatus | Callable[[], ScaleStatus] = build
+
+    def get(self) -> ScaleStatus:
+        if not isinstance(self._source, ScaleStatus):
+            self._source = self._source()
+        return self._source
+
+
 def build_status(
     view: ScaleView,
     intents: Intents,
     resolved: Resolution,
-    *,
     rollout: RolloutStatus,
     foreign_writes: ForeignWrites | None,
     delay: ScaleDownDelay | None,
