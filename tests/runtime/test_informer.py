@@ -1,3 +1,4 @@
+import asyncio
 from itertools import pairwise
 
 import pytest
@@ -205,3 +206,16 @@ def test_a_read_that_finds_an_unreadable_object_gone_stops_counting_it(env):
     env.server.delete(CONFIG_MAPS, key("a"))
     env.run(informer.refresh(key("a")))
     assert informer.unreadable == {}
+
+
+def test_other_tasks_run_while_a_backlog_of_events_is_parsed(env):
+    informer, changes = start_informer(env)
+    seen_by_other_task = []
+    informer.subscribe(lambda *_: asyncio.get_running_loop().call_soon(lambda: seen_by_other_task.append(len(changes))))
+    env.server.freeze_watches()
+    for number in range(150):
+        put(env, f"n{number}", number)
+    env.server.thaw_watches()
+    env.advance(1)
+    assert sorted(set(seen_by_other_task)) == [64, 128, 150]
+    assert [new for _, _, new in changes] == list(range(150))

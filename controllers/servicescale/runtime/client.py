@@ -28,6 +28,9 @@ _MAX_READ_ATTEMPTS = 3
 _MAX_READ_RETRY_SECONDS = 10
 # How long past its own timeout a watch may stay silent before it counts as stalled.
 _MAX_WATCH_GRACE_SECONDS = 5
+# A watch that has fallen behind gets thousands of events in one chunk. Other tasks run after this many of them, so
+# that the API server has writes to work on while the rest are parsed.
+_MAX_EVENTS_IN_A_ROW = 64
 _NO_ANSWER_ERRORS = (aiohttp.ClientError, OSError, json.JSONDecodeError)
 _backoff = tenacity.wait_exponential(0.1, max=2) + tenacity.wait_random(0, 0.1)
 
@@ -115,11 +118,13 @@ class Api:
                 partial_line = b""
                 async for chunk in response.iter_any():
                     *lines, partial_line = (partial_line + chunk).split(b"\n")
-                    for line in filter(None, lines):
+                    for number, line in enumerate(filter(None, lines), 1):
                         event = decode_event(line)
                         if event["type"] == "ERROR":
                             raise ApiError.from_status(event["object"])
                         yield event["type"], event["object"]
+                        if number % _MAX_EVENTS_IN_A_ROW == 0:
+                            await asyncio.sleep(0)
         except _NO_ANSWER_ERRORS as error:
             raise self._explain_no_answer(request, error) from error
 
