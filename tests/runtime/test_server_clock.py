@@ -67,3 +67,15 @@ def test_it_follows_the_server_a_minute_after_a_pause_that_stopped_both_local_cl
     env.advance(61)
     reply(env, clock, server_step=3600)
     assert read_error(env, clock) == 3600.5
+
+
+def test_a_repeated_date_hides_neither_a_step_nor_a_server_whose_clock_stands_still(env):
+    clock = ServerCheckedClock(env.clock)
+    clock.record_reply(NOW, 0)
+    env.advance(0.5)
+    env.clock.step(3600)
+    clock.record_reply(NOW, 0)
+    assert read_error(env, clock) == 0.5
+    env.advance(100)
+    clock.record_reply(NOW, 0)
+    assert clock.now() == NOW + timedelta(seconds=0.5)

@@ -84,9 +84,9 @@ class Selector(Model):
 
 def parse_kubernetes_selector(raw: Json) -> Selector:
     """Parse the selector of a kind that is not ours. Only our own kinds limit the number of expressions."""
-    labels = Selector.parse({"matchLabels": raw.get("matchLabels")}).match_labels
+    by_labels = Selector.parse({"matchLabels": raw.get("matchLabels")})
     expressions = tuple(map(SelectorRequirement.parse, raw.get("matchExpressions") or ()))
-    return Selector(match_labels=labels, match_expressions=expressions or None)
+    return Selector(match_labels=by_labels.match_labels, match_expressions=expressions) if expressions else by_labels
 
 
 def parse_selector_text(text: str) -> Selector:

@@ -217,5 +217,6 @@ class Controller(ABC, Generic[K]):
         if queue.is_slow(key):
             self._slow_successes[get_tenant(key)] = self.clock.monotonic()
         if requeue:
-            queue.add(key, requeue.priority, requeue.compute_delay(self.clock.now()))
+            delay = requeue.compute_delay(self.clock.now()) if requeue.until else requeue.after
+            queue.add(key, requeue.priority, delay)
         return "done"

@@ -22,6 +22,8 @@ _DATE_RESOLUTION = timedelta(seconds=1)
 _MIN_CORRECTION = timedelta(seconds=1)
 # For this long after a reply agrees with the local clock, those that disagree are ignored, unless that clock steps.
 _CONFIRMATION_SECONDS = 60
+# Replies that repeat a `Date` within this time say nothing new, and a burst has hundreds of them.
+_REPEAT_SECONDS = 1
 
 
 class ServerCheckedClock(Clock):
@@ -33,6 +35,8 @@ class ServerCheckedClock(Clock):
         self._server_origin: datetime | None = None
         self._confirmed_until = -math.inf
         self._is_skew_logged = False
+        self._last_date: datetime | None = None
+        self._last_date_until = -math.inf
 
     def now(self) -> datetime:
         local_time = self._local.now()
@@ -49,14 +53,20 @@ class ServerCheckedClock(Clock):
 
     def record_reply(self, date: datetime, reply_seconds: float) -> None:
         """Take the `Date` of a reply that has just come, `reply_seconds` after its request was sent."""
-        earliest = date - timedelta(seconds=self.monotonic())
+        arrived_at = self.monotonic()
+        if date == self._last_date and arrived_at < self._last_date_until:
+            return
+        self._last_date = date
+        self._last_date_until = arrived_at + _REPEAT_SECONDS
+
+        earliest = date - timedelta(seconds=arrived_at)
         latest = earliest + _DATE_RESOLUTION + timedelta(seconds=reply_seconds)
         origin = self._server_origin
         if origin is None or not earliest - _MIN_CORRECTION <= origin <= latest + _MIN_CORRECTION:
             origin = earliest + _DATE_RESOLUTION / 2
         skew = self._measure_skew(origin)
         if abs(skew) <= _MAX_SKEW:
-            self._confirmed_until = self.monotonic() + _CONFIRMATION_SECONDS
+            self._confirmed_until = arrived_at + _CONFIRMATION_SECONDS
         elif self._is_local_confirmed():
             return
         self._server_origin = origin

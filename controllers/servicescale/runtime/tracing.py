@@ -1,7 +1,7 @@
 """Spans that follow one change from controller to controller, through the objects themselves."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -14,13 +14,16 @@ _tracer = trace.get_tracer("servicescale")
 _propagator = TraceContextTextMapPropagator()
 
 
-@contextmanager
-def span(name: str, key: Key, parent: str | None = None, **attributes: str | int) -> Iterator[str | None]:
+def span(name: str, key: Key, parent: str | None = None, **attributes: str | int) -> AbstractContextManager[str | None]:
     """Trace a step, as a child of the W3C traceparent `parent`. Yields its own traceparent if tracing is on."""
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         # Tracing is off. Even a span that records nothing would cost a burst of writes some of its speed.
-        yield None
-        return
+        return nullcontext()
+    return _record_span(name, key, parent, attributes)
+
+
+@contextmanager
+def _record_span(name: str, key: Key, parent: str | None, attributes: dict[str, str | int]) -> Iterator[str | None]:
     context = _propagator.extract({"traceparent": parent}) if parent else Context()
     span_attributes = {f"servicescale.{attribute}": value for attribute, value in attributes.items()}
     span_attributes |= {"k8s.namespace.name": key.namespace, "servicescale.name": key.name}

@@ -125,7 +125,7 @@ class ScalableWorkload:
         generation = metadata.get("generation", 0)
         owner = find_controller_reference(metadata)
         return cls(
-            key=Key.of(raw),
+            key=Key(sys.intern(metadata.get("namespace", "")), metadata["name"]),
             uid=metadata["uid"],
             resource_version=metadata["resourceVersion"],
             generation=generation,
