@@ -49,7 +49,7 @@ def test_a_schedule_with_no_controller_and_the_intent_of_a_deleted_one_are_findi
 @pytest.mark.parametrize(
     ("resource", "spec"),
     [
-        (LIMIT_RANGES, {"limits": [{"type": "Container", "max": {"memory": "99999999999G"}}]}),
+        (LIMIT_RANGES, {"limits": [{"type": "Container", "max": {"memory": "many"}}]}),
         (RESOURCE_QUOTAS, {"hard": {"pods": "many"}}),
         (DAEMON_SETS, {"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": "many"}}}]}}}),
         (HPAS, {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": "x"}),
