@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 
 from e2e.harness.mixed_fleets import design, plans
-from e2e.harness.mixed_fleets.deployed import BY_KIND, READY, STARTING, TERMINATING, DeployedFleet
+from e2e.harness.mixed_fleets.deployed import BY_KIND, FINISHED, READY, STARTING, TERMINATING, DeployedFleet
 from e2e.harness.mixed_fleets.results import FleetResult
 from e2e.harness.mixed_fleets.watches import FleetWatches
 from e2e.harness.waiting import eventually
@@ -140,7 +140,9 @@ class FleetTrial:
         changed_at = retried_at = time.monotonic()
         while not self._is_whole(services, pods := self._deployed.count_pods()):
             now = time.monotonic()
-            if (state := frozenset(pods.items())) not in seen:
+            # In such a fight, each pod with a finalizer is left behind, so the finished ones only ever grow.
+            state = frozenset((key, count) for key, count in pods.items() if key[1] != FINISHED)
+            if state not in seen:
                 seen.add(state)
                 changed_at = now
             is_starting = any(pods[service.name, STARTING] for service in services)
