@@ -104,6 +104,16 @@ def test_a_write_that_keeps_failing_is_a_failure_only_if_the_pods_depend_on_it(c
     assert status.workflow_status == outcome
 
 
+def test_a_restored_scale_that_cannot_be_taken_back_is_no_failure_while_the_pods_are_in_place():
+    service = SERVICE
+    for seconds in (0, 600):
+        seen = view(service=service, stamp="backed-up/7")
+        unowned = replace(seen.scale, metadata=replace(seen.scale.metadata, owner_references=()))
+        status, _ = build_status(replace(seen, scale=unowned), {Child.SCALE: ApiError(500, "no")}, after(seconds))
+        service = replace(service, status=status)
+    assert (status.workflow_status, status.find_condition("Ready").reason) == ("InProgress", "WriteFailed")
+
+
 def test_nothing_is_written_over_another_owner_or_a_newer_generation():
     assert list_outdated_children(DeploymentView(SERVICE, None)) == [Child.WORKLOAD]
     assert (

@@ -96,6 +96,13 @@ def test_a_write_that_never_lands_is_no_failure_if_it_would_only_stamp(replicas,
     assert follow_write(*steps, has_template=has_template) == outcomes
 
 
+@pytest.mark.parametrize(("has_template", "outcomes"), [(True, "IIIF"), (False, "IIFF")])
+def test_pods_make_progress_while_a_write_that_would_only_stamp_keeps_failing(has_template, outcomes):
+    available_at = {0: 0, 599: 1, 1198: 1, 1199: 1}
+    steps = [(at, True, workload(3, pods=ReplicaCounts(3, 3, count, count))) for at, count in available_at.items()]
+    assert follow_write(*steps, has_template=has_template) == outcomes
+
+
 def test_the_deadline_runs_again_from_the_end_of_an_outage():
     assert follow((0, 3, 1), (900, 5, 3), (1499, 5, 3), (1500, 5, 3), watched_since=after(899)) == "IIIF"
 

@@ -24,7 +24,8 @@ def build_status(view: DeploymentView, errors: WriteErrors, now: datetime) -> tu
     service = view.service
     previous = service.status
     generation = service.metadata.generation
-    scale = view.owned_scale
+    # Where nothing blocks the writes, a ServiceScale without an owner is one that we are about to take back.
+    scale = view.owned_scale if find_write_blocker(view) else view.scale
     resolved = resolve(drop_expired(scale.spec.intents, now)) if scale else Resolution()
     rollout = _assess_rollout(view, resolved, errors, now)
     pods = view.owned_workload.pods if view.owned_workload else ReplicaCounts()
@@ -85,8 +86,8 @@ def _assess_rollout(view: DeploymentView, resolved: Resolution, errors: WriteErr
 
 
 def _has_reached_children(view: DeploymentView) -> bool:
-    """Whether the template, the count and the budget are written. The ServiceScale may still lack our stamp."""
-    intent = view.owned_scale.spec.intents.get(DEPLOYMENT) if view.owned_scale else None
+    """Whether the template, the count and the budget are written. The ServiceScale may lack our stamp or its owner."""
+    intent = view.scale.spec.intents.get(DEPLOYMENT) if view.scale else None
     has_count = intent is not None and intent.replicas == view.service.spec.replicas
     return has_count and set(list_outdated_children(view)) <= {Child.SCALE}
 

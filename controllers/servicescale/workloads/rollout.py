@@ -54,8 +54,9 @@ def compute_rollout_status(
 ) -> RolloutStatus:
     """Return how far `workload` has got toward `desired` available pods.
 
-    `waiting` says why this view of the workload does not reflect the latest spec yet. While it is set, the pod counts
-    say nothing about that spec. `previous_progress` is the progress that was last recorded for the same generation.
+    `waiting` says why this view of the workload does not reflect the latest spec yet. While it is set, there is no
+    Success, and pods count as progress only if the workload has the count and the template all the same.
+    `previous_progress` is the progress that was last recorded for the same generation.
     `watched_since` is when the caller began to follow the workload without a break. `has_template` says whether the
     workload has the template that is being rolled out.
     """
@@ -68,12 +69,13 @@ def compute_rollout_status(
         message = "1 pod is available" if desired == 1 else f"all {desired} pods are available"
         return RolloutStatus(Readiness(ReadinessState.READY, RolloutReason.AVAILABLE, message), WorkflowStatus.SUCCESS)
 
-    if waiting and workload and has_spec and workload.is_observed and remaining == 0:
+    has_observed_spec = has_spec and workload is not None and workload.is_observed
+    if waiting and has_observed_spec and remaining == 0:
         # Only our own stamp is missing. That keeps this from being a Success, and is no reason for a Failure.
         return RolloutStatus(waiting, is_held_back=True)
 
     current = Progress(time=now, desired=desired)
-    if workload and not waiting:
+    if workload and (has_observed_spec or not waiting):
         current = Progress(time=now, desired=desired, remaining=remaining, spec_hash=workload.spec_hash)
     elif workload and waiting is _AWAITING_WORKLOAD:
         current = Progress(time=now, desired=desired, spec_hash=workload.spec_hash)
