@@ -242,3 +242,15 @@ def test_an_observer_reports_and_writes_no_intent(env, cluster):
     assert (stalled["status"], stalled["reason"]) == ("True", "Observing")
     assert stalled["message"].endswith("it would touch 1 service")
     assert (cluster.status["phase"], cluster.list_intent_writes()) == ("Standby", [])
+
+
+def test_a_service_that_had_its_floors_pods_is_not_settled_on_a_count_from_before_the_floor(env, cluster):
+    cluster.start(8, {"pay": (2, 0)})
+    cluster.set_intent("pay", "oncall", {"minReplicas": 4})
+    env.advance(5)
+    fault = env.server.fail(500, resource=DEPLOYMENTS, verb="patch", times=None)
+    cluster.activate()
+    env.advance(20)
+    assert (cluster.status["phase"], cluster.status["tiers"][0]["settled"]) == ("Engaging", 0)
+    fault.clear()
+    cluster.wait_phase("Active", timeout=300)

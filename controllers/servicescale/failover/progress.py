@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from servicescale.api.conditions import STALLED
+from servicescale.api.conditions import RECONCILING, STALLED
 from servicescale.api.failover import FailbackProgress, Failover, Phase, TierProgress
 from servicescale.api.keys import Key
 from servicescale.api.scale import Intent, ServiceScale
@@ -16,6 +16,10 @@ from servicescale.failover.reasons import IntentReason
 from servicescale.failover.results import WaitCause
 from servicescale.failover.services import ServiceSnapshot
 from servicescale.intents.resolution import Resolution
+from servicescale.workloads.rollout import RolloutReason
+
+# With these, the pod counts of a ServiceScale are from before its workload's controller saw its last change.
+_UNCONFIRMED_REASONS = (ScaleReason.SCALING, ScaleReason.WRITE_FAILED, RolloutReason.AWAITING_WORKLOAD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,8 +211,16 @@ def _explain_raise(failover: Failover, scale: ServiceScale, intent: Intent, full
         return WaitCause(f"its floor waits at {order.replicas}, until pods that are harder to place have nodes")
     if order.reason is IntentReason.REPLACING and full:
         # The lost pods are part of the count, and will not become ready.
-        return _explain_unready(scale, full.min_replicas)
-    return _explain_unready(scale)
+        return _explain_unready(scale, full.min_replicas) or _explain_unconfirmed(scale)
+    return _explain_unready(scale) or _explain_unconfirmed(scale)
+
+
+def _explain_unconfirmed(scale: ServiceScale) -> WaitCause | None:
+    """A service may have had the pods of its floor already, and have lost some since its workload was last read."""
+    reconciling = scale.status.find_condition(RECONCILING)
+    if reconciling and reconciling.status == "True" and reconciling.reason in _UNCONFIRMED_REASONS:
+        return WaitCause(f"its count of ready pods may be out of date: {reconciling.message}")
+    return None
 
 
 def _explain_unready(scale: ServiceScale, desired: int | None = None) -> WaitCause | None:
