@@ -1,6 +1,7 @@
 """The observer accepts true claims and refutes false ones, in histories that are written by hand."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import pytest
@@ -71,6 +72,23 @@ def test_outcomes(kind, available_by_second, claimed_at, outcome, reason, error)
     else:
         [claim] = check_outcomes(history, is_refused=lambda _: False)
         assert claim.word.startswith(outcome) and claim.kind == kind
+
+
+@pytest.mark.parametrize(("earlier_count", "is_true"), [(3, True), (2, False)])
+def test_a_rollout_may_end_at_an_earlier_count_only_if_that_was_of_its_own_generation(earlier_count, is_true):
+    recorder = Recorder()
+    service = manifests.service_deployment("web", 3)
+    workload = manifests.deployment("web", earlier_count)
+    workload["metadata"]["ownerReferences"] = [{"uid": "ServiceDeployment"}]
+    pods = {"observedGeneration": 1, "replicas": earlier_count, "updatedReplicas": earlier_count}
+    recorder.write(0, service)
+    recorder.write(0, workload, status=pods)
+    recorder.write(0, manifests.service_scale("web", {"deployment": {"replicas": earlier_count}}))
+    recorder.write(1, manifests.service_scale("web", {"deployment": {"replicas": 3}, "night": {"maxReplicas": 1}}))
+    recorder.write(1, workload, status=pods | {"availableReplicas": earlier_count})
+    recorder.write(1, service, status={"observedGeneration": 1, "workflowStatus": "Success"})
+    with nullcontext() if is_true else pytest.raises(AssertionError, match="never all been in place"):
+        assert check_outcomes(History(recorder.recordings), lambda _: False)
 
 
 def test_a_template_that_the_api_server_refuses_fails_at_once():

@@ -28,6 +28,9 @@ class Generation:
     first_version: int
     samples: list = field(default_factory=list)
     outcome: str | None = None
+    counts: set = field(default_factory=set)
+    """What the intents have resolved to while they held this generation's count."""
+    was_in_place: bool = False
 
 
 def check_outcomes(history, is_refused):
@@ -41,7 +44,7 @@ def check_outcomes(history, is_refused):
         for raw in filter(None, (scale, service)):
             key = raw["metadata"]["uid"], raw["metadata"]["generation"]
             generation = generations.setdefault(key, Generation(raw, write.version))
-            generation.samples.append(_measure(write.time, workload, scale, service if raw is service else None))
+            _follow(generation, write.time, workload, scale, service if raw is service else None)
 
         status = write.raw.get("status", {})
         generation = generations.get((write.raw["metadata"]["uid"], status.get("observedGeneration")))
@@ -69,11 +72,22 @@ def check_outcomes(history, is_refused):
     return checked
 
 
-def _measure(time, workload, scale, service):
-    """Measure the generation of `service`, or with None that of `scale`."""
+def _follow(generation, time, workload, scale, service):
+    """Follow the generation of `service`, or with None that of `scale`.
+
+    Another writer may change the count just before a rollout ends. The rollout has then still run at a count that it
+    was asked for.
+    """
     if not workload or not scale or (service and not _has_reached_children(service, workload, scale)):
-        return Sample(time, None, None)
+        generation.samples.append(Sample(time, None, None))
+        return
     count = resolve(scale["spec"]["intents"])
+    generation.samples.append(_measure(time, workload, count))
+    generation.counts.add(count)
+    generation.was_in_place |= any(_measure(time, workload, asked).remaining == 0 for asked in generation.counts)
+
+
+def _measure(time, workload, count):
     status = workload.get("status", {})
     if status.get("observedGeneration") != workload["metadata"]["generation"] or workload["spec"]["replicas"] != count:
         return Sample(time, None, None)
@@ -97,7 +111,7 @@ def _get_env(raw):
 
 
 def _refute_success(generation):
-    if not any(sample.remaining == 0 for sample in generation.samples):
+    if not generation.was_in_place:
         return "its pods had never all been in place"
     return None
 
