@@ -78,6 +78,34 @@ def test_pods_that_never_come_are_a_failure_at_the_progress_deadline(env):
     assert get_status(env).find_condition("Stalled").reason == "ProgressDeadlineExceeded"
 
 
+def test_a_failure_that_was_never_stored_is_not_reported_once_its_cause_has_passed(env):
+    put_deployment(env, 2)
+    put_scale(env, {"deployment": {"replicas": 3}})
+    count_fault = env.server.fail(500, resource=DEPLOYMENTS, verb="patch", times=None)
+    start(env)
+    env.advance(590)
+    status_fault = env.server.fail(500, resource=SERVICE_SCALES, verb="patch", times=None)
+    env.advance(100)
+    count_fault.clear()
+    env.wait_until(lambda: get_replicas(env) == 3)
+    status_fault.clear()
+    env.wait_until(lambda: get_status(env).find_condition("Ready").reason == "AwaitingWorkload")
+    assert get_status(env).workflow_status == "InProgress"
+
+
+def test_a_failure_whose_reply_was_lost_stays_final(env):
+    put_deployment(env, 2)
+    put_scale(env, {"deployment": {"replicas": 3}})
+    start(env)
+    env.advance(590)
+    env.server.lose_reply(resource=SERVICE_SCALES, verb="patch")
+    env.wait_until(lambda: get_status(env).workflow_status == "Failure")
+    pods = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 3)
+    env.server.edit(DEPLOYMENTS, WEB, {"status": pods | {"observedGeneration": 2}})
+    env.wait_until(lambda: get_status(env).is_true("Ready"))
+    assert get_status(env).workflow_status == "Failure"
+
+
 def test_a_failing_write_is_reported_and_tried_at_least_every_fifteen_seconds(env):
     put_deployment(env, 2)
     put_scale(env, {"deployment": {"replicas": 3}})

@@ -24,7 +24,7 @@ from servicescale.scale.housekeeping import plan_edits
 from servicescale.scale.metrics import export_condition_counts, write_latency
 from servicescale.scale.peak import find_next_change
 from servicescale.scale.scaled_objects import ScaledObjectTargets
-from servicescale.scale.status import LazyStatus
+from servicescale.scale.status import LazyStatus, choose_previous_status
 from servicescale.scale.view import ScaleView
 from servicescale.scale.writes import write_target
 from servicescale.workloads.informers import Unavailable, WorkloadInformers, WorkloadKind
@@ -164,7 +164,7 @@ class ScaleController(Controller[Key]):
         governing = find_governing_scale(self.scales_by_target.get(ref), stamp) or scale
         return ScaleView(
             scale=scale,
-            previous=self._read_pending(key, scale.metadata.uid) or scale.status,
+            previous=choose_previous_status(scale.status, self._read_pending(key, scale.metadata.uid)),
             target=target,
             governed_by=None if governing is scale else governing.metadata.name,
             autoscalers=self._list_hpa_names(WorkloadRef.of_scale(key)),

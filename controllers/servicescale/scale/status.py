@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
-from servicescale.api.conditions import build_conditions
+from servicescale.api.conditions import WorkflowStatus, build_conditions
 from servicescale.api.scale import AUTOSCALER, Change, ForeignWrites, Intent, ScaleStatus
 from servicescale.intents.resolution import Intents, Resolution, resolve, resolve_baseline, summarize
 from servicescale.scale.conflicts import build_contested_condition
@@ -29,6 +29,16 @@ class LazyStatus:
         if not isinstance(self._source, ScaleStatus):
             self._source = self._source()
         return self._source
+
+
+def choose_previous_status(stored: ScaleStatus, pending: ScaleStatus | None) -> ScaleStatus:
+    """A Failure is final only once it is stored. Until then nobody has acted on it, and its cause may have passed."""
+    if pending is None:
+        return stored
+    outcome = stored.get_final_status(pending.observed_generation)
+    if outcome is None and pending.workflow_status is WorkflowStatus.FAILURE:
+        outcome = WorkflowStatus.IN_PROGRESS
+    return replace(pending, workflow_status=outcome) if outcome else pending
 
 
 def build_status(
