@@ -115,13 +115,19 @@ class SchedulerSimulation:
     """Only required rules count. Of pods that are alike, those listed first get the places.
 
     Without a `seed`, pods are packed tightly, the hardest to place first: about the best case. With a seed, the easiest
-    come first and are spread out: about the worst that kube-scheduler does. Seed 0 takes the emptiest node. Any other
-    seed takes nodes at random, as happens when room appears bit by bit. With `shuffle`, the workloads come in a new
-    random order at each call of `schedule`.
+    come first and are spread out: about the worst that kube-scheduler does. Seed 0 takes the emptiest node, and so
+    does any seed with `emptiest`. The others take nodes at random, as happens when room appears bit by bit. With
+    `shuffle`, the workloads come in a new random order at each call of `schedule`.
     """
 
     def __init__(
-        self, workloads: Iterable[Workload], cluster: Cluster, *, seed: int | None = None, shuffle: bool = False
+        self,
+        workloads: Iterable[Workload],
+        cluster: Cluster,
+        *,
+        seed: int | None = None,
+        shuffle: bool = False,
+        emptiest: bool = False,
     ) -> None:
         wanted = [workload for workload in workloads if workload.count > 0]
         self._cluster = cluster
@@ -135,7 +141,7 @@ class SchedulerSimulation:
         if seed is None:
             self._scheduler = GroupScheduler(self._state)
         else:
-            random = np.random.default_rng(seed) if seed else None
+            random = np.random.default_rng(seed) if seed and not emptiest else None
             self._scheduler = _SpreadScheduler(self._state, self._allocatable, random)
         self._shuffle_random = np.random.default_rng(seed or 0) if shuffle else None
         self._groups.sort(key=self._rank_by_difficulty, reverse=seed is None)

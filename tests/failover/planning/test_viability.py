@@ -89,6 +89,14 @@ def test_pending_pods_that_cannot_take_a_raised_pods_room_change_no_simulation()
     assert without and with_others == without
 
 
+def test_a_small_node_that_the_least_shed_empties_draws_the_pods_that_could_run_anywhere():
+    """The other nodes have far more room, and still a smaller free fraction."""
+    pinned = service("hard", 2, 0, on="cc", pod={"nodeSelector": {ZONE: "c"}})
+    others = [service("easy", 1, 0, on="a"), service("batch", 2, 5, on="cc"), service("steady", 2, 2, cpu=900, on="ab")]
+    report = assess(node("a", 1000), node("b", 1000, "b"), node("c", 4, "c"), pinned, *others)
+    assert ("RaisedLater", "easy", False) in list_issues(report) and report.is_viable
+
+
 def test_with_a_pool_no_service_waits_and_the_plan_shows_the_nodes():
     report = assess(*build_small_and_large(tier=0), pool())
     assert (list_issues(report), len(report.new_nodes)) == ([], 1)

@@ -24,6 +24,9 @@ _MAX_SIMULATED_PODS = 20_000
 _MAX_QUICK_SIZE = 5000
 # In a shuffled simulation, the room of each shed tier appears in so many batches.
 _BATCHES_PER_TIER = 12
+# The least shed empties just the nodes that the hardest pods need, so the scheduler sends the other pods there too.
+# These seeds begin with it made, and give each pod the emptiest node. With the even ones, the easiest pods come first.
+_SEEDS_AFTER_LEAST_SHED = range(4, 8)
 
 
 class SimulatedStep(NamedTuple):
@@ -134,6 +137,10 @@ def _simulate(
     Caps are written before floors, so the shed pods may be gone when the first raised pod is scheduled. A pod that
     fitted elsewhere may then take the room that was freed for another. Every second shuffled seed tries that too.
     """
+    if seed in _SEEDS_AFTER_LEAST_SHED:
+        capped = demand.cap_for_quotas(shedding.compute_minimum_shed(demand).caps)
+        least_shed = next(_list_shed_batches(capped, seed, batches_per_tier=1), ())
+        return _schedule_during_shed(capped, pods, seed, steps, already_gone=least_shed)[0]
     simulation, removed = _schedule_during_shed(demand, pods, seed, steps)
     tries_shed_first = seed >= _MIN_SIMULATIONS and seed % 2 == 1
     if tries_shed_first and removed and not _list_stranded(demand, simulation):
@@ -152,10 +159,11 @@ def _schedule_during_shed(
 
     With the first seeds, room appears tier by tier, and the pods that could have run anywhere take it first. With
     later seeds, room appears in small batches, and the pods come in a random order. Returns the shed pods too.
-    `already_gone` is what an earlier call with this seed returned.
+    `already_gone` are the first of this seed's batches.
     """
-    is_shuffled = seed >= _MIN_SIMULATIONS
-    simulation = SchedulerSimulation(pods, demand.capacity.cluster, seed=seed, shuffle=is_shuffled)
+    emptiest = seed in _SEEDS_AFTER_LEAST_SHED
+    is_shuffled = seed >= _MIN_SIMULATIONS and not (emptiest and seed % 2 == 0)
+    simulation = SchedulerSimulation(pods, demand.capacity.cluster, seed=seed, shuffle=is_shuffled, emptiest=emptiest)
     remaining_steps = deque(steps)
     removed = list(already_gone)
     simulation.remove(removed)
