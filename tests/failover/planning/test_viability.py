@@ -90,11 +90,14 @@ def test_pending_pods_that_cannot_take_a_raised_pods_room_change_no_simulation()
 
 
 def test_a_small_node_that_the_least_shed_empties_draws_the_pods_that_could_run_anywhere():
-    """The other nodes have far more room, and still a smaller free fraction."""
-    pinned = service("hard", 2, 0, on="cc", pod={"nodeSelector": {ZONE: "c"}})
-    others = [service("easy", 1, 0, on="a"), service("batch", 2, 5, on="cc"), service("steady", 2, 2, cpu=900, on="ab")]
-    report = assess(node("a", 1000), node("b", 1000, "b"), node("c", 4, "c"), pinned, *others)
-    assert ("RaisedLater", "easy", False) in list_issues(report) and report.is_viable
+    """The other nodes have far more room for `easy`, and still a smaller free fraction."""
+    pinned = service("hard", 1, 0, cpu=1, on="c", pod={"nodeSelector": {ZONE: "c"}})
+    others = [service("easy", 1, 0, on="a"), service("steady", 2, 2, cpu=900, on="ab")]
+    fleet = [node("a", 1000), node("b", 1000, "b"), node("c", 2, "c"), pinned, service("batch", 1, 5, on="c"), *others]
+    # A pick at random takes that node once in 200 times.
+    assert len(simulations.run_simulations(build_demand(*fleet)).failures) >= 3
+    report = assess(*fleet)
+    assert report.is_viable and ("RaisedLater", "easy", False) in list_issues(report)
 
 
 def test_with_a_pool_no_service_waits_and_the_plan_shows_the_nodes():
