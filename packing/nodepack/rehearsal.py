@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from functools import cached_property
 from itertools import islice, repeat
 from typing import NamedTuple
@@ -21,6 +22,17 @@ from nodepack.quantity import CPU, MEMORY
 
 # kube-scheduler gives an untolerated PreferNoSchedule taint three times the weight of LeastAllocated, which is 2 here.
 _SOFT_TAINT_PENALTY = 6
+
+
+class NodeChoice(Enum):
+    """How a pod picks among the nodes that may take it."""
+
+    EMPTIEST = auto()
+    """By kube-scheduler's LeastAllocated score."""
+    ANY_NODE = auto()
+    """At random. A node with room for one pod is as likely as one with room for many."""
+    ANY_PLACE = auto()
+    """At random. Each node is as likely as the number of pods that it has room for."""
 
 
 class PodSlot(NamedTuple):
@@ -61,11 +73,12 @@ def has_required_rules(pod: Pod) -> bool:
 
 
 class _SpreadScheduler(GroupScheduler):
-    """Spreads pods over the nodes that may take them: at random if it has a generator, and else the emptiest first."""
+    """Spreads pods over the nodes that may take them."""
 
-    def __init__(self, state: SimulatedNodes, allocatable: Floats, random: np.random.Generator | None) -> None:
+    def __init__(self, state: SimulatedNodes, allocatable: Floats, choice: NodeChoice, seed: int) -> None:
         super().__init__(state)
-        self._random = random
+        self._choice = choice
+        self._random = np.random.default_rng(seed)
         # kube-scheduler's LeastAllocated score adds up the free fractions of CPU and memory.
         is_scored = np.array([name in (CPU, MEMORY) for name in state.axes.names])
         self._score_weights = np.where(is_scored, 1 / np.maximum(allocatable, 1), 0)
@@ -79,10 +92,12 @@ class _SpreadScheduler(GroupScheduler):
             if not cell.assigned or cell.nodes is None:
                 continue
             node_room = room[cell.nodes].astype(np.int64)
-            if self._random:
-                node_by_pod = _pick_at_random(self._random, cell.nodes, node_room, cell.assigned)
-            else:
+            if self._choice is NodeChoice.EMPTIEST:
                 node_by_pod = self._pick_least_allocated(rules.group, cell.nodes, node_room, cell.assigned)
+            elif self._choice is NodeChoice.ANY_NODE:
+                node_by_pod = _pick_any_node(self._random, cell.nodes, node_room, cell.assigned)
+            else:
+                node_by_pod = _pick_any_place(self._random, cell.nodes, node_room, cell.assigned)
             placement.update(Counter(node_by_pod.tolist()))
         if placement:
             self.state.place(rules, placement)
@@ -104,7 +119,17 @@ class _SpreadScheduler(GroupScheduler):
         return nodes[position_by_place[best_places]]
 
 
-def _pick_at_random(random: np.random.Generator, nodes: Ints, room: Ints, count: int) -> Ints:
+def _pick_any_node(random: np.random.Generator, nodes: Ints, room: Ints, count: int) -> Ints:
+    """Return a node for each of `count` pods. Every node that still has room is equally likely."""
+    taken = np.zeros(len(nodes), dtype=np.int64)
+    while missing := count - int(taken.sum()):
+        # The pods that draw a node beyond its room draw again.
+        draws = random.choice(np.flatnonzero(taken < room), missing)
+        taken = np.minimum(room, taken + np.bincount(draws, minlength=len(nodes)))
+    return np.repeat(nodes, taken)
+
+
+def _pick_any_place(random: np.random.Generator, nodes: Ints, room: Ints, count: int) -> Ints:
     """Return a node for each of `count` pods. Every free place is equally likely."""
     cumulative_room = np.cumsum(room)
     places = random.choice(int(cumulative_room[-1]), count, replace=False)
@@ -115,9 +140,9 @@ class SchedulerSimulation:
     """Only required rules count. Of pods that are alike, those listed first get the places.
 
     Without a `seed`, pods are packed tightly, the hardest to place first: about the best case. With a seed, the easiest
-    come first and are spread out: about the worst that kube-scheduler does. Seed 0 takes the emptiest node, and so
-    does any seed with `emptiest`. The others take nodes at random, as happens when room appears bit by bit. With
-    `shuffle`, the workloads come in a new random order at each call of `schedule`.
+    come first and are spread out: about the worst that kube-scheduler does. Seed 0 takes the emptiest node, and the
+    others follow `node_choice`. A pick at random stands for room that appears bit by bit, and for the scores that are
+    not modelled. With `shuffle`, the workloads come in a new random order at each call of `schedule`.
     """
 
     def __init__(
@@ -127,7 +152,7 @@ class SchedulerSimulation:
         *,
         seed: int | None = None,
         shuffle: bool = False,
-        emptiest: bool = False,
+        node_choice: NodeChoice = NodeChoice.ANY_PLACE,
     ) -> None:
         wanted = [workload for workload in workloads if workload.count > 0]
         self._cluster = cluster
@@ -141,8 +166,8 @@ class SchedulerSimulation:
         if seed is None:
             self._scheduler = GroupScheduler(self._state)
         else:
-            random = np.random.default_rng(seed) if seed and not emptiest else None
-            self._scheduler = _SpreadScheduler(self._state, self._allocatable, random)
+            choice = node_choice if seed else NodeChoice.EMPTIEST
+            self._scheduler = _SpreadScheduler(self._state, self._allocatable, choice, seed)
         self._shuffle_random = np.random.default_rng(seed or 0) if shuffle else None
         self._groups.sort(key=self._rank_by_difficulty, reverse=seed is None)
 

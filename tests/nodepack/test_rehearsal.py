@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from nodepack import Cluster, Taint
-from nodepack.rehearsal import PodSlot, Rehearsal, SchedulerSimulation, Seat, remove_pods, vacated
+from nodepack.rehearsal import NodeChoice, PodSlot, Rehearsal, SchedulerSimulation, Seat, remove_pods, vacated
 from tests.nodepack.builders import app, node, term
 
 
@@ -16,6 +16,27 @@ def test_pods_are_packed_without_a_seed_and_spread_with_one(seed, expected):
     simulation = SchedulerSimulation([app("web", 4)], Cluster([node("a"), node("b")]), seed=seed)
     assert simulation.schedule() == 4
     assert count_pods(simulation.build_cluster()) == expected
+
+
+@pytest.mark.parametrize(
+    ("choice", "share"), [(NodeChoice.EMPTIEST, 0), (NodeChoice.ANY_NODE, 1 / 2), (NodeChoice.ANY_PLACE, 1 / 10)]
+)
+def test_how_often_a_pod_takes_a_small_node(choice, share):
+    cluster = Cluster([node("large", 9), node("small", 2, pods=[app("other")])])
+    taken = 0
+    for seed in range(1, 201):
+        simulation = SchedulerSimulation([app("web")], cluster, seed=seed, node_choice=choice)
+        simulation.schedule()
+        taken += count_pods(simulation.build_cluster()) == [0, 2]
+    assert taken / 200 == pytest.approx(share, rel=0.4)
+
+
+@pytest.mark.parametrize("choice", NodeChoice)
+def test_every_choice_of_nodes_fills_each_node_and_overfills_none(choice):
+    cluster = Cluster([node("a", 1), node("b", 20), node("c", 3)])
+    simulation = SchedulerSimulation([app("web", 30)], cluster, seed=1, node_choice=choice)
+    assert simulation.schedule() == 24
+    assert count_pods(simulation.build_cluster()) == [1, 20, 3]
 
 
 def test_a_removed_pod_is_restored_only_if_its_room_is_still_free():

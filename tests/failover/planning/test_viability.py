@@ -68,7 +68,7 @@ def test_what_fits_only_in_some_orders_is_not_promised_without_steps(monkeypatch
     monkeypatch.setattr(simulations, "_MAX_QUICK_SIZE", 1)
     report = assess(*build(tier=1))
     assert list_issues(report) == [("TooTight", "hard", True)]
-    assert "of 32 scheduling simulations failed" in report.issues[0].message
+    assert "of 96 scheduling simulations failed" in report.issues[0].message
     assert list_issues(assess(*build(tier=1, room=enough_room))) == []
 
 
@@ -98,6 +98,30 @@ def test_a_small_node_that_the_least_shed_empties_draws_the_pods_that_could_run_
     assert len(simulations.run_simulations(build_demand(*fleet)).failures) >= 3
     report = assess(*fleet)
     assert report.is_viable and ("RaisedLater", "easy", False) in list_issues(report)
+
+
+def build_harmed_by_a_needless_shed():
+    """With no shed, `large` fits only on `b`. Once `batch` is gone it fits on `a` too, where `pinned` must run."""
+    pinned = service("pinned", 1, 0, cpu=2, on="a", pod={"nodeSelector": {ZONE: "a"}}, failoverMaxReplicas=2)
+    others = [service("large", 1, 0, cpu=3, on="b", failoverMaxReplicas=2), service("batch", 1, 5, cpu=2, on="a")]
+    return [node("a", 6), node("b", 6, "b"), pinned, *others]
+
+
+@pytest.mark.parametrize(
+    ("spec", "issues"),
+    [
+        ({}, []),
+        ({"shedding": "All"}, [("RaisedLater", "large", False)]),
+        ({"incident": {"shedding": "All"}}, [("RaisedLater", "large", False)]),
+    ],
+)
+def test_the_whole_shed_is_simulated_as_gone_first_only_under_all(spec, issues):
+    assert list_issues(assess(*build_harmed_by_a_needless_shed(), **spec)) == issues
+
+
+def test_a_plan_in_standby_does_not_rule_out_the_steps_that_the_other_way_of_shedding_needs():
+    demand = build_demand(*build_harmed_by_a_needless_shed())
+    assert plan_standby(demand.failover, demand.snapshot, demand.capacity, NOW).step_need is StepNeed.POSSIBLE
 
 
 def test_with_a_pool_no_service_waits_and_the_plan_shows_the_nodes():

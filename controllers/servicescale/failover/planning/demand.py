@@ -92,6 +92,13 @@ class FailoverDemand:
         capped.quota_caps = caps
         return capped
 
+    def switch_shedding(self) -> Self:
+        """Return the demand as it would be if an incident chose the other way of shedding."""
+        incident = replace(self.failover.incident, shedding="AsNeeded" if policy.sheds_all(self.failover) else "All")
+        switched = copy.copy(self)
+        switched.failover = replace(self.failover, spec=replace(self.failover.spec, incident=incident))
+        return switched
+
     def exclude_sheds(self, services: Collection[PlannedService]) -> Self:
         """Return the demand as it would be if these services gave up no pod."""
         excluded = {service.key for service in services}

@@ -118,7 +118,11 @@ def _forecast_step_need(failover: Failover, assumed: AssumedPlan) -> StepNeed:
         return StepNeed.NEVER
     is_as_it_is = not assumed.lost_zone and get_assumptions(failover).at != "Peak"
     fits_at_once = assumed.report.is_viable and not assumed.report.has_steps
-    return StepNeed.NOT_WITH_THESE_RULES if is_as_it_is and fits_at_once else StepNeed.POSSIBLE
+    if not is_as_it_is or not fits_at_once:
+        return StepNeed.POSSIBLE
+    # An incident may choose `All` because the planner is in trouble, so that choice must not make floors wait for it.
+    switched = compute_admitted_shed(assumed.demand.switch_shedding()).demand
+    return StepNeed.POSSIBLE if raise_order.find_steps(switched) else StepNeed.NOT_WITH_THESE_RULES
 
 
 def _describe_fit(plan: FailoverPlan) -> Viability:

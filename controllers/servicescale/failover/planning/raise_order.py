@@ -17,7 +17,7 @@ from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.planned_service import PlannedService
 from servicescale.failover.planning.refusals import compute_admitted_shed
-from servicescale.failover.planning.simulations import SimulatedStep
+from servicescale.failover.planning.simulations import FailedSimulation, SimulatedStep
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.workloads.refs import WorkloadRef
 
@@ -38,9 +38,6 @@ _BRIEF_WAIT = WaitLimit(max_seconds=30, max_stop_seconds=10)
 
 _MAX_SEARCH_ROUNDS = 4
 _MAX_SERVICES_PERMUTED = 3
-# A verdict counts on steps if one of its simulations fails without them. The Failover must then take those steps too,
-# though the cluster has changed a little. So it looks for such a failure for longer than the verdict did.
-_RUNS_FACTOR_WITHOUT_STEPS = 3
 
 
 def allows_steps(demand: FailoverDemand) -> bool:
@@ -48,14 +45,17 @@ def allows_steps(demand: FailoverDemand) -> bool:
     return not demand.capacity.cluster.pools and simulations.is_quick_to_simulate(demand)
 
 
-def find_steps(demand: FailoverDemand) -> StepByService:
-    """Return steps with which every simulation places every raised pod. Empty if none are needed, or none are found."""
+def find_steps(demand: FailoverDemand, failure: FailedSimulation | None = None) -> StepByService:
+    """Return steps with which every simulation places every raised pod. Empty if none are needed, or none are found.
+
+    `failure` is the first simulation that fails without steps, if the caller has it.
+    """
     services = list_short_services(demand)
     if len(services) < 2 or not any(_may_wait(demand, service) for service in services):
         return {}
     if not allows_steps(demand):
         return {}
-    stranded = simulations.find_stranded(demand, [()], _RUNS_FACTOR_WITHOUT_STEPS)
+    stranded = failure.stranded if failure else simulations.find_stranded(demand)
     if not stranded:
         return {}
     return _search_orders(demand, stranded) or _try_every_order(demand, stranded)
@@ -63,11 +63,13 @@ def find_steps(demand: FailoverDemand) -> StepByService:
 
 def find_left_short(demand: FailoverDemand, steps: StepByService, limit: WaitLimit | None = None) -> set[WorkloadRef]:
     """Return the workloads that these steps may leave short of nodes, or of quota, within their wait."""
-    on_time = _build_simulated_steps(demand, steps, late=set())
-    delayed = _build_simulated_steps(demand, steps, late=_find_one_at_a_time(demand))
     in_time = _exclude_slow_pods(demand, limit or choose_wait_limit(demand, steps))
-    short_of_quota = {key for key, pods in in_time.refused.items() if pods != demand.refused.get(key)}
-    return short_of_quota or simulations.find_stranded(in_time, [on_time, delayed])
+    if short_of_quota := {key for key, pods in in_time.refused.items() if pods != demand.refused.get(key)}:
+        return short_of_quota
+    stranded = simulations.find_stranded(in_time, _build_simulated_steps(demand, steps, late=set()))
+    if not stranded and (late := _find_one_at_a_time(demand)):
+        stranded = simulations.find_stranded(in_time, _build_simulated_steps(demand, steps, late))
+    return stranded
 
 
 def choose_wait_limit(demand: FailoverDemand, steps: StepByService) -> WaitLimit:

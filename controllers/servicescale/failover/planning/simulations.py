@@ -1,7 +1,5 @@
-"""Simulates, in several seeded orders, how kube-scheduler would place the raised pods while the shed frees room."""
+"""Simulates, in many seeded scenarios, how kube-scheduler would place the raised pods while the shed frees room."""
 
-import math
-import random
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
@@ -9,24 +7,18 @@ from typing import NamedTuple
 
 from nodepack import Cluster
 from nodepack import Workload as PodGroup
-from nodepack.rehearsal import PodSlot, SchedulerSimulation
+from nodepack.rehearsal import SchedulerSimulation
 from servicescale.cluster.node_affinity import can_run_on
-from servicescale.failover.planning import shedding
 from servicescale.failover.planning.demand import FailoverDemand
+from servicescale.failover.planning.scenarios import FIRST_SCENARIOS, SimulatedShed, get_scenario
 from servicescale.workloads.refs import WorkloadRef
 
 # In a small cluster the scheduler's order decides, so it gets many simulations. In a large one the order matters
 # less, and each simulation takes longer.
-_MIN_SIMULATIONS = 2
-_MAX_SIMULATIONS = 32
+_MAX_SIMULATIONS = 96
 _MAX_SIMULATED_PODS = 20_000
 # Up to this size, a simulation takes about a tenth of a second.
 _MAX_QUICK_SIZE = 5000
-# In a shuffled simulation, the room of each shed tier appears in so many batches.
-_BATCHES_PER_TIER = 12
-# The least shed empties just the nodes that the hardest pods need, so the scheduler sends the other pods there too.
-# These seeds begin with it made, and give each pod the emptiest node. With the even ones, the easiest pods come first.
-_SEEDS_AFTER_LEAST_SHED = range(4, 8)
 
 
 class SimulatedStep(NamedTuple):
@@ -44,6 +36,10 @@ class FailedSimulation(NamedTuple):
     simulation: SchedulerSimulation
     seed: int
 
+    @property
+    def stranded(self) -> set[WorkloadRef]:
+        return {group.key for group in self.unscheduled}
+
 
 class SimulationResults(NamedTuple):
     runs: int
@@ -56,17 +52,12 @@ def run_simulations(demand: FailoverDemand) -> SimulationResults:
         return SimulationResults(runs=0, failures=[])
     pods = _list_pods(demand)
     runs = count_affordable_runs(demand, pods)
-    failures = []
-    for seed in range(runs):
-        simulation = _simulate(demand, pods, seed)
-        if unscheduled := _list_stranded(demand, simulation):
-            failures.append(FailedSimulation(unscheduled, simulation, seed))
-    return SimulationResults(runs, failures)
+    return SimulationResults(runs, list(_find_failures(demand, pods, range(runs))))
 
 
 def count_affordable_runs(demand: FailoverDemand, pods: Sequence[PodGroup]) -> int:
     affordable_runs = _MAX_SIMULATED_PODS // max(1, _measure_size(demand, pods))
-    return max(_MIN_SIMULATIONS, min(_MAX_SIMULATIONS, affordable_runs))
+    return max(len(FIRST_SCENARIOS), min(_MAX_SIMULATIONS, affordable_runs))
 
 
 def is_quick_to_simulate(demand: FailoverDemand) -> bool:
@@ -75,26 +66,18 @@ def is_quick_to_simulate(demand: FailoverDemand) -> bool:
 
 def fits_in_simulations(demand: FailoverDemand, seeds: Iterable[int]) -> bool:
     """Whether every raised pod finds an existing node with each seed. It stops at the first that fails."""
-    pods = _list_pods(demand)
-    return not any(_list_stranded(demand, _simulate(demand, pods, seed)) for seed in seeds)
+    return not any(_find_failures(demand, _list_pods(demand), seeds))
 
 
-def find_stranded(
-    demand: FailoverDemand, variants: Sequence[Sequence[SimulatedStep]], runs_factor: int = 1
-) -> set[WorkloadRef]:
-    """Return the raised workloads that are left without a node in the first simulation that fails, if one does.
-
-    The simulations take turns among the `variants` of the steps.
-    """
-    pods = _list_pods(demand)
-    for seed in range(runs_factor * count_affordable_runs(demand, pods)):
-        # The two seeds of a pair simulate different timings, so each variant gets a whole pair.
-        steps = variants[seed // 2 % len(variants)]
-        in_order = sorted(pods, key=lambda group: sum(group.key in step.withheld for step in steps))
-        if stranded := {group.key for group in _list_stranded(demand, _simulate(demand, in_order, seed, steps))}:
-            # The pods of later steps are pending only because they have had no turn.
-            return next(filter(None, (stranded.intersection(step.awaited) for step in steps)), stranded)
-    return set()
+def find_stranded(demand: FailoverDemand, steps: Sequence[SimulatedStep] = ()) -> set[WorkloadRef]:
+    """Return the raised workloads that are left without a node in the first simulation that fails, if one does."""
+    pods = sorted(_list_pods(demand), key=lambda group: sum(group.key in step.withheld for step in steps))
+    failure = next(_find_failures(demand, pods, range(count_affordable_runs(demand, pods)), steps), None)
+    if failure is None:
+        return set()
+    stranded = failure.stranded
+    # The pods of later steps are pending only because they have had no turn.
+    return next(filter(None, (stranded.intersection(step.awaited) for step in steps)), stranded)
 
 
 def select_competing(groups: Sequence[PodGroup], others: Sequence[PodGroup], cluster: Cluster) -> list[PodGroup]:
@@ -124,63 +107,29 @@ def _find_modelled_raised(demand: FailoverDemand) -> set[WorkloadRef]:
     return {group.key for group in demand.unscheduled_raised if not group.pod.unsupported}
 
 
-def _list_stranded(demand: FailoverDemand, simulation: SchedulerSimulation) -> list[PodGroup]:
+def _find_failures(
+    demand: FailoverDemand, pods: Sequence[PodGroup], seeds: Iterable[int], steps: Sequence[SimulatedStep] = ()
+) -> Iterator[FailedSimulation]:
     raised = _find_modelled_raised(demand)
-    return [group for group in simulation.list_pending() if group.key in raised and not group.pod.unsupported]
+    shed = SimulatedShed(demand)
+    for seed in seeds:
+        simulation = _simulate(demand.capacity.cluster, pods, shed, seed, deque(steps))
+        stranded = [group for group in simulation.list_pending() if group.key in raised and not group.pod.unsupported]
+        if stranded:
+            yield FailedSimulation(stranded, simulation, seed)
 
 
 def _simulate(
-    demand: FailoverDemand, pods: Sequence[PodGroup], seed: int, steps: Sequence[SimulatedStep] = ()
+    cluster: Cluster, pods: Sequence[PodGroup], shed: SimulatedShed, seed: int, steps: deque[SimulatedStep]
 ) -> SchedulerSimulation:
-    """Return how the scheduler might place the pods.
-
-    Caps are written before floors, so the shed pods may be gone when the first raised pod is scheduled. A pod that
-    fitted elsewhere may then take the room that was freed for another. Every second shuffled seed tries that too.
-    """
-    if seed in _SEEDS_AFTER_LEAST_SHED:
-        capped = demand.cap_for_quotas(shedding.compute_minimum_shed(demand).caps)
-        least_shed = next(_list_shed_batches(capped, seed, batches_per_tier=1), ())
-        return _schedule_during_shed(capped, pods, seed, steps, already_gone=least_shed)[0]
-    simulation, removed = _schedule_during_shed(demand, pods, seed, steps)
-    tries_shed_first = seed >= _MIN_SIMULATIONS and seed % 2 == 1
-    if tries_shed_first and removed and not _list_stranded(demand, simulation):
-        simulation, _ = _schedule_during_shed(demand, pods, seed, steps, already_gone=removed)
-    return simulation
-
-
-def _schedule_during_shed(
-    demand: FailoverDemand,
-    pods: Sequence[PodGroup],
-    seed: int,
-    steps: Sequence[SimulatedStep],
-    already_gone: Sequence[PodSlot] = (),
-) -> tuple[SchedulerSimulation, list[PodSlot]]:
-    """Schedule the pods while the shed frees room, until none is pending or all that may be shed is gone.
-
-    With the first seeds, room appears tier by tier, and the pods that could have run anywhere take it first. With
-    later seeds, room appears in small batches, and the pods come in a random order. Returns the shed pods too.
-    `already_gone` are the first of this seed's batches.
-    """
-    emptiest = seed in _SEEDS_AFTER_LEAST_SHED
-    is_shuffled = seed >= _MIN_SIMULATIONS and not (emptiest and seed % 2 == 0)
-    simulation = SchedulerSimulation(pods, demand.capacity.cluster, seed=seed, shuffle=is_shuffled, emptiest=emptiest)
-    remaining_steps = deque(steps)
-    removed = list(already_gone)
-    simulation.remove(removed)
-    _schedule_steps(simulation, remaining_steps)
-    if not simulation.list_pending():
-        return simulation, removed
-    # The same seed gives the same batches, so those that are already gone come first.
-    to_skip = len(already_gone)
-    for batch in _list_shed_batches(demand, seed, _BATCHES_PER_TIER if is_shuffled else 1):
-        if to_skip:
-            to_skip -= len(batch)
-            continue
+    """Schedule the pods while the shed frees room, until none is pending or all that may be shed is gone."""
+    timing, node_choice, is_shuffled = get_scenario(seed)
+    simulation = SchedulerSimulation(pods, cluster, seed=seed, shuffle=is_shuffled, node_choice=node_choice)
+    for batch in shed.list_batches(timing, seed):
         simulation.remove(batch)
-        removed += batch
-        if _schedule_steps(simulation, remaining_steps) and not simulation.list_pending():
+        if _schedule_steps(simulation, steps) and not simulation.list_pending():
             break
-    return simulation, removed
+    return simulation
 
 
 def _schedule_steps(simulation: SchedulerSimulation, steps: deque[SimulatedStep]) -> int:
@@ -192,15 +141,3 @@ def _schedule_steps(simulation: SchedulerSimulation, steps: deque[SimulatedStep]
             return placed
         steps.popleft()
     return placed + simulation.schedule()
-
-
-def _list_shed_batches(demand: FailoverDemand, seed: int, batches_per_tier: int) -> Iterator[Sequence[PodSlot]]:
-    generator = random.Random(seed)
-    candidates = shedding.list_candidates(demand, rank=lambda _: generator.random())
-    stages = [candidates.leaving]
-    for victims in candidates.victims_by_tier:
-        stages.append([victim.slot for victim in victims])
-    for slots in filter(None, stages):
-        batch_size = math.ceil(len(slots) / batches_per_tier)
-        for start in range(0, len(slots), batch_size):
-            yield slots[start : start + batch_size]

@@ -108,7 +108,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
 
     fits_if_packed = all(group.pod.unsupported for group in shed.unplaced)
     results = run_simulations(demand)
-    steps = _find_sufficient_steps(demand) if results.failures else {}
+    steps = _find_sufficient_steps(demand, results.failures[0]) if results.failures else {}
     if steps:
         results = results._replace(failures=[])
     # Where a pool can launch nodes, it does so for the pods that are pending, and the plan must show that cost.
@@ -132,10 +132,10 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     )
 
 
-def _find_sufficient_steps(demand: FailoverDemand) -> raise_order.StepByService:
+def _find_sufficient_steps(demand: FailoverDemand, failure: FailedSimulation) -> raise_order.StepByService:
     """Return steps that place every pod, or none. Once floors wait, only the steps that are in force can count."""
     if not any(service.is_waiting for service in demand.raised):
-        return raise_order.find_steps(demand)
+        return raise_order.find_steps(demand, failure)
     in_force = demand.snapshot.raise_steps or {}
     return {} if raise_order.find_left_short(demand, in_force) else in_force
 
@@ -199,16 +199,16 @@ def _plan_worst_case_purchase(failures: Sequence[FailedSimulation]) -> _LaunchPl
     """Return the first purchase that leaves pods unschedulable, or else the one for the largest shortfall."""
     largest: Plan | None = None
     launchable: set[WorkloadRef] = set()
-    for unscheduled, simulation, _ in sorted(failures, key=_measure_shortfall, reverse=True):
-        workloads = {group.key for group in unscheduled}
+    for failure in sorted(failures, key=_measure_shortfall, reverse=True):
         # A smaller shortfall matters only if it has a pod that no pool has yet been found to help.
-        if workloads <= launchable:
+        if failure.stranded <= launchable:
             continue
-        cluster = simulation.build_cluster()
-        plan = pack(unscheduled, cluster, thorough=largest is None)
+        cluster = failure.simulation.build_cluster()
+        plan = pack(failure.unscheduled, cluster, thorough=largest is None)
         if plan.unschedulable:
-            return _LaunchPlan(plan.new_nodes, plan.unschedulable, _find_held_by_limits(unscheduled, cluster, plan))
-        launchable |= workloads
+            held_by_limits = _find_held_by_limits(failure.unscheduled, cluster, plan)
+            return _LaunchPlan(plan.new_nodes, plan.unschedulable, held_by_limits)
+        launchable |= failure.stranded
         largest = largest or plan
     return _LaunchPlan(largest.new_nodes if largest else ())
 
