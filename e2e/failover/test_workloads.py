@@ -20,13 +20,6 @@ def region(ns):
         yield region
 
 
-def create_stateful_service(region, name, replicas, tier, **spec):
-    spec |= {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": region.template(name)}
-    region.ns.apply(manifests.manifest("apps/v1", "StatefulSet", name, spec))
-    target = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name}
-    region.ns.apply(manifests.service_scale(name, {"deployment": {"replicas": replicas}}, tier=tier, targetRef=target))
-
-
 def get_blocked(ns, failover):
     blocked = ns.get(FAILOVERS, failover)["status"]["blocked"]
     return {entry["service"].partition("/")[2]: entry["reason"] for entry in blocked}
@@ -37,7 +30,7 @@ def test_the_next_tier_is_shed_when_a_stateful_set_with_an_unready_pod_does_not_
     region.node(7)
     region.service("pay", 2, 0)
     region.service("reports", 2, 4)
-    create_stateful_service(region, "queue", 3, 5)
+    region.stateful_service("queue", 3, 5)
     region.wait_running(pay=2, reports=2, queue=3)
     ns.patch(PODS, "queue-0", {"metadata": {"annotations": {f"{ANNOTATION_PREFIX}never-ready": "true"}}})
     ns.wait_status(SERVICE_SCALES, "queue", readyReplicas=2)
@@ -74,7 +67,7 @@ def test_a_new_pod_of_a_stateful_set_has_room_only_in_the_zone_of_its_kept_claim
     region.node(1, "a")
     region.node(4, "b")
     region.wait_nodes()
-    create_stateful_service(region, "db", 1, 0, volumeClaimTemplates=[{"metadata": {"name": "data"}, "spec": CLAIM}])
+    region.stateful_service("db", 1, 0, volumeClaimTemplates=[{"metadata": {"name": "data"}, "spec": CLAIM}])
     region.wait_running(db=1)
     name = region.failover()
     ns.wait_condition(FAILOVERS, name, "Viable", "NoRoom", "False")

@@ -85,6 +85,14 @@ class Region:
     def service(self, name, replicas, tier, **pod):
         self.ns.service(name, replicas, template=self.template(name, **pod), tier=tier)
 
+    def stateful_service(self, name, replicas, tier, template=None, **spec):
+        selector = {"matchLabels": {"app": name}}
+        spec |= {"replicas": replicas, "selector": selector, "template": template or self.template(name)}
+        self.ns.apply(manifests.manifest("apps/v1", "StatefulSet", name, spec))
+        target = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name}
+        intents = {"deployment": {"replicas": replicas}}
+        self.ns.apply(manifests.service_scale(name, intents, tier=tier, targetRef=target))
+
     def failover(self, **spec):
         return self.ns.failover(**{"shedding": "AsNeeded"} | spec)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from servicescale.api.failover import FINALIZER, Failover
+from servicescale.api.times import format_time
 from servicescale.catalog.file import parse_catalog
 from servicescale.failover.planning import from_manifests, manifest_objects, viability
 from servicescale.failover.planning.demand import FailoverDemand
@@ -81,6 +82,14 @@ def workload(name, replicas, cpu=1, on=(), pod=None, limits=None, kind="Deployme
     spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
     owner = manifest(_API_VERSIONS.get(kind, "apps/v1"), kind, name, spec)
     return [owner, *(build_pod(owner, f"{name}-{kind.lower()}-{number}", host) for number, host in enumerate(on))]
+
+
+def mark_ready(objects, *start_seconds):
+    """Give each of the pods among the objects the time that it took to become ready."""
+    for pod, seconds in zip((raw for raw in objects if raw["kind"] == "Pod"), start_seconds, strict=True):
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": format_time(after(seconds - 1000))}
+        pod["status"] = {"phase": "Running", "startTime": format_time(after(-1000)), "conditions": [ready]}
+    return objects
 
 
 def service_scale(name, tier, target, kind="Deployment", intents=None, **spec):

@@ -8,9 +8,11 @@ from servicescale.api.keys import Key
 from servicescale.failover.capacity_controller import CapacityController
 from servicescale.failover.floors import FloorOrder, apply_floor_order
 from servicescale.failover.planning import simulations
+from servicescale.failover.raise_steps import RaiseSteps
 from servicescale.failover.reasons import IntentReason
+from servicescale.failover.results import StepProgress
 from servicescale.runtime.resources import HPAS, NODES, PODS, SERVICE_SCALES
-from tests.failover.builders import build_engaged_demand, node, quota, service
+from tests.failover.builders import build_engaged_demand, by_name, failover, node, quota, service
 from tests.failover.simulated_cluster import FailoverCluster, put_all
 
 ON_NODE_0 = {"nodeSelector": {"kubernetes.io/hostname": "node-0"}}
@@ -94,6 +96,17 @@ def test_no_service_waits_for_a_workload_that_creates_no_pods(cluster):
     cluster.max_pods["hard"] = 2
     cluster.activate()
     cluster.wait_replicas(easy=4, timeout=5)
+
+
+@pytest.mark.parametrize(("seconds", "awaited"), [(3, {"web", "db"}), (4, {"db"}), (23, {"db"}), (24, set())])
+def test_only_a_stateful_set_whose_starts_are_counted_on_gets_longer_to_create_a_pod(seconds, awaited):
+    web, db = Key("shop", "web"), Key("shop", "db")
+    progress = StepProgress({web: 0, db: 0}, {web: 1, db: 1}, 120, start_seconds={db: 10})
+    steps = RaiseSteps()
+    steps.record_plan(progress, 0)
+    # A later plan sees the pod that starts slowly, and must not take back the time that the first gave.
+    steps.record_plan(replace(progress, start_seconds={}), seconds)
+    assert by_name(steps.get_steps(failover())).keys() == awaited
 
 
 def test_no_service_waits_for_a_floor_whose_write_hangs(env, cluster):

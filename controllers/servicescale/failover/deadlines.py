@@ -26,6 +26,8 @@ class OverdueTracker:
     """Finds the services that have moved none of their outstanding pods for too long. Times are monotonic seconds."""
 
     deadline_seconds: float
+    extra_seconds: Mapping[Key, float] = field(default_factory=dict)
+    """For the services that are known to take longer."""
     overdue: frozenset[Key] = frozenset()
     """A service stays here until it has no pod outstanding, or gets a new order."""
     _outstanding: Mapping[Key, int] = field(default_factory=dict)
@@ -51,7 +53,8 @@ class OverdueTracker:
         has_backlog = sum(progress.pods for progress in self._recent_progress) >= _MIN_BACKLOG_PODS
         if may_expire and not has_backlog:
             cutoff = now - self.deadline_seconds
-            self.overdue |= {key for key, since in self._outstanding_since.items() if since <= cutoff}
+            extra = self.extra_seconds
+            self.overdue |= {key for key, at in self._outstanding_since.items() if at + extra.get(key, 0) <= cutoff}
 
     def _record_progress(self, outstanding: Mapping[Key, int], now: float) -> None:
         moved = sum(max(0, before - outstanding.get(key, 0)) for key, before in self._outstanding.items())

@@ -13,6 +13,8 @@ from servicescale.failover.results import StepNeed, StepProgress
 _MAX_FIRST_PLAN_WAIT_SECONDS = 4
 # How long a step waits for a workload to create a pod, so that one that cannot holds up no other.
 _MAX_CREATION_SECONDS = 3.5
+# A StatefulSet whose pods are waited for one by one gets so many times as long as its pods have taken to start.
+_START_TIME_FACTOR = 2
 # Only a plan begins the next step, so no floor waits for a planner that has stopped answering.
 _MAX_PLAN_AGE_SECONDS = 15
 
@@ -35,6 +37,8 @@ class RaiseSteps:
     def record_plan(self, progress: StepProgress, now: float) -> None:
         if self._by_service is None:
             self._ends_at = now + progress.max_wait_seconds
+            extra_seconds = {key: _START_TIME_FACTOR * seconds for key, seconds in progress.start_seconds.items()}
+            self._creations = OverdueTracker(_MAX_CREATION_SECONDS, extra_seconds)
         self._creations.update(progress.uncreated, now)
         overdue = self._creations.overdue
         self._by_service = {key: step for key, step in progress.by_service.items() if key not in overdue}
@@ -43,7 +47,6 @@ class RaiseSteps:
     def forget_plan(self) -> None:
         self._by_service = None
         self._ends_at = self._planned_at = 0
-        self._creations = OverdueTracker(_MAX_CREATION_SECONDS)
 
     def get_steps(self, failover: Failover) -> Mapping[Key, int] | None:
         """Return the step of each service, or None if the next plan must look for steps."""

@@ -55,6 +55,8 @@ class StepProgress:
     """The pods that are waited for and do not exist, for each service that does not seem to lack room or quota."""
     max_wait_seconds: float = 0
     """For all steps together."""
+    start_seconds: Mapping[Key, int] = field(default_factory=dict)
+    """The expected time from one pod to the next, for each StatefulSet whose pods are waited for one by one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,12 @@
 """Reads raw objects field by field, so that a wrong value is reported with its path."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from nodepack.quantity import parse_quantity
 from servicescale.api.keys import Json
+from servicescale.api.times import parse_time
 
 FieldPath = tuple[str | int, ...]
 
@@ -78,6 +80,15 @@ class Fields:
         if not 0 <= value < 1e12:
             raise self.error(key, f"must be a number from 0 to 1e12, not {value}")
         return float(value)
+
+    def time(self, key: str) -> datetime | None:
+        if key not in self:
+            return None
+        try:
+            # YAML reads a time without quotes as a datetime.
+            return parse_time(str(self.raw[key]))
+        except ValueError as error:
+            raise self.error(key, str(error)) from None
 
     def items(self, key: str) -> Iterator["Fields"]:
         for index, item in enumerate(self._get_typed(key, (list,), "a list", ())):

@@ -136,7 +136,7 @@ def test_steps_are_not_counted_on_for_floors_that_an_edit_raises_further():
 
 
 @pytest.mark.parametrize(("floor", "issue"), [(3, ("RaisedLater", "easy", False)), (4, ("TooTight", "hard", True))])
-def test_steps_are_not_counted_on_for_pods_that_come_one_at_a_time(floor, issue):
+def test_steps_are_not_counted_on_for_pods_that_come_one_at_a_time_at_an_unknown_pace(floor, issue):
     zone = {"nodeSelector": {ZONE: "a"}}
     ordered = service("hard", 2, 0, on="aa", pod=zone, kind="StatefulSet", failoverMaxReplicas=floor)
     assert list_issues(assess(node("a", floor + 1), node("b", 3, "b"), ordered, service("easy", 2, 0, on="bb"))) == [

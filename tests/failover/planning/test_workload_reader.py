@@ -170,3 +170,18 @@ def test_a_plan_is_unknown_only_if_it_adds_pods_that_depend_on_an_unread_templat
     assert report.verdict == ("Unknown" if kind else "Viable")
     if kind:
         assert list_issues(report)[0] == (kind, "pay", True)
+
+
+def test_min_ready_seconds_is_unknown_until_the_stateful_set_has_been_read(env, open_caches):
+    owner, *others = service("db", 2, 0, on="nm", kind="StatefulSet")
+    owner["spec"]["minReadySeconds"] = 7
+    put_all(env.server, [owner, *others])
+    caches, scales = open_caches()
+
+    def get_min_ready_seconds():
+        [next_pod] = caches.snapshot_capacity(failover(), scales, env.clock.now()).next_pods.values()
+        return next_pod.min_ready_seconds
+
+    assert get_min_ready_seconds() is None
+    env.run(caches.read_templates(scales, 1))
+    assert get_min_ready_seconds() == 7

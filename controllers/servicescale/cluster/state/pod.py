@@ -34,6 +34,7 @@ class StatePod:
     """Set while the pod is unbound and the scheduler has found no node for it."""
     scheduler_message: str = ""
     """Why the scheduler has not bound the pod, in its own words."""
+    ready_since: datetime | None = None
 
     @classmethod
     def parse(cls, raw: Json) -> Self | None:
@@ -46,6 +47,8 @@ class StatePod:
         node = raw["spec"].get("nodeName", "")
         created = parse_time(metadata["creationTimestamp"])
         scheduled = conditions.get("PodScheduled", {})
+        ready = conditions.get("Ready", {})
+        is_ready = ready.get("status") == "True"
         unschedulable_since = None
         if not node and scheduled.get("status") == "False" and scheduled.get("reason") == "Unschedulable":
             unschedulable_since = parse_optional_time(scheduled.get("lastTransitionTime")) or created
@@ -56,12 +59,13 @@ class StatePod:
             node=sys.intern(node),
             nominated_node=sys.intern(status.get("nominatedNodeName", "")),
             phase=sys.intern(status.get("phase", "Pending")),
-            ready=conditions.get("Ready", {}).get("status") == "True",
+            ready=is_ready,
             created=created,
             started=parse_optional_time(status.get("startTime")),
             deleted=parse_optional_time(metadata.get("deletionTimestamp")),
             unschedulable_since=unschedulable_since,
             scheduler_message="" if node else sys.intern(scheduled.get("message") or ""),
+            ready_since=parse_optional_time(ready.get("lastTransitionTime")) if is_ready else None,
         )
 
     @property

@@ -6,7 +6,8 @@ one of the services. Where pods do not show a workload's `next_pod`, `workload_r
 node. From the demand, `shedding` finds the least shed, `restore` what may come back, and `viability` the verdict, to
 which `issues` adds what stands in the way besides room, with `quotas` and `quota_usage`. `tie_breaks` lists the other
 victims that a ReplicaSet might pick. Where `simulations` of the `scenarios` show that some pods could take the room
-that others need, `raise_order` puts the services in steps, and `current_step` says which still wait.
+that others need, `raise_order` puts the services in steps, and `current_step` says which still wait. `step_timing`
+says which pods stop or start within that wait, with the `start_times` that a StatefulSet's pods have had.
 
 While a Failover is engaged, `tier_order` moves floors: up by the pods on lost nodes, and down where a more critical
 tier needs the room, which `giving_back` simulates for the verdict. `unknown_room` keeps the room of an unreadable pod

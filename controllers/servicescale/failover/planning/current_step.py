@@ -6,8 +6,8 @@ from typing import NamedTuple
 from servicescale.api.keys import Key
 from servicescale.failover.floors import FloorOrder
 from servicescale.failover.planning import raise_order, shedding
-from servicescale.failover.planning.raise_order import StepByService
 from servicescale.failover.planning.refusals import AdmittedShed, find_short_of_quota
+from servicescale.failover.planning.step_timing import StepByService, choose_wait_limit, find_awaited_starts
 from servicescale.failover.reasons import IntentReason
 from servicescale.failover.results import StepProgress
 
@@ -54,4 +54,5 @@ def _measure_progress(admitted: AdmittedShed, steps: StepByService, waiting: Col
         is_awaited = service.key in steps and service.key not in waiting
         if is_awaited and service.workload not in lacking_room and service.key not in admitted.retryable:
             uncreated[service.key] = demand.count_uncreated(service.workload, service.goal)
-    return StepProgress(steps, uncreated, raise_order.choose_wait_limit(demand, steps).max_seconds)
+    limit = choose_wait_limit(demand, steps)
+    return StepProgress(steps, uncreated, limit.max_seconds, find_awaited_starts(demand, steps, limit))

@@ -28,6 +28,7 @@ from servicescale.failover.planning.peaks import list_planned_scales
 from servicescale.failover.planning.quotas import Quota
 from servicescale.failover.planning.recent_changes import RecentPodChanges
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput, UnreadableObject
+from servicescale.failover.planning.start_times import collect_slowest_starts
 from servicescale.failover.planning.unknown_room import UnknownRoom
 from servicescale.failover.planning.workload_reader import WorkloadReader
 from servicescale.failover.services import build_service_snapshot, copy_namespace_labels
@@ -156,6 +157,7 @@ class PlannerCaches:
             unreadable=self._list_unreadable(),
             unready_nodes={node.name for node in state.nodes if not node.ready},
             unready_pods=_collect_unready_pods(state.pods),
+            slowest_starts=collect_slowest_starts(state.pods),
             changing=self._recent_changes.list_workloads(),
             scheduler_messages=_collect_scheduler_messages(pending),
             deletion_ranks=collect_deletion_ranks(state.pods, steered_pods) if failover.status.shed_steering else {},
@@ -214,16 +216,14 @@ async def read_plan_input(
             except ApiError:
                 if not _is_uninstalled(informer):
                     raise
-        notes = []
         try:
             await require_sync([autoscalers], tasks)
         except ApiError as error:
             if follows_autoscalers(failover):
                 raise
-            notes.append(f"HorizontalPodAutoscalers are not checked: {error}")
-        return replace(
-            await caches.build_plan_input(failover, list(scales), None if notes else autoscalers), notes=notes
-        )
+            plan_input = await caches.build_plan_input(failover, list(scales), autoscalers=None)
+            return replace(plan_input, notes=[f"HorizontalPodAutoscalers are not checked: {error}"])
+        return await caches.build_plan_input(failover, list(scales), autoscalers)
     finally:
         await tasks.close()
 

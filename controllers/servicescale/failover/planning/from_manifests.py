@@ -10,7 +10,6 @@ from nodepack import Workload as PodGroup
 from servicescale.api.failover import Failover
 from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
-from servicescale.api.times import parse_time
 from servicescale.catalog.builtin import build_default_pools
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
 from servicescale.cluster.convert.pods import is_running_unready
@@ -27,6 +26,7 @@ from servicescale.failover.planning.next_pod import NextPod, PodSizeCount
 from servicescale.failover.planning.placement import add_spare_nodes, place_pods
 from servicescale.failover.planning.size_limit import refuse_oversized_raise
 from servicescale.failover.planning.snapshot import CapacitySnapshot, PlanInput
+from servicescale.failover.planning.start_times import read_slowest_starts
 from servicescale.failover.services import build_service_snapshot, complete_namespace_labels, find_governing_scales
 from servicescale.intents.resolution import drop_expired, resolve, resolve_baseline
 from servicescale.manifests.reader import Manifest
@@ -74,6 +74,7 @@ def build_plan_input(
         grace_ends=dict(grace_ends),
         unready_nodes=read_unready_nodes(index),
         unready_pods=snapshot.unready_pods,
+        slowest_starts=read_slowest_starts(index, snapshot),
         next_pods=next_pods,
         quotas=quotas,
         limit_ranges=manifest_objects.read_limit_ranges(manifests),
@@ -116,12 +117,8 @@ def _list_grace_ends(index: ManifestIndex, snapshot: Snapshot) -> list[tuple[Stu
         if key not in snapshot.terminating_pods:
             continue
         with manifest.fields() as fields:
-            metadata = fields["metadata"]
-            try:
-                deleted = parse_time(str(metadata.raw["deletionTimestamp"]))
-            except ValueError as error:
-                raise metadata.error("deletionTimestamp", str(error)) from None
-            ends.append((StuckPods(fields["spec"].string("nodeName"), snapshot.terminating_pods[key]), deleted))
+            if deleted := fields["metadata"].time("deletionTimestamp"):
+                ends.append((StuckPods(fields["spec"].string("nodeName"), snapshot.terminating_pods[key]), deleted))
     return sorted(ends, key=lambda entry: entry[1])
 
 
@@ -146,10 +143,10 @@ def _read_templates(snapshot: Snapshot, defaults: Mapping[str, ContainerDefaults
     next_pods = {}
     for workload, template in snapshot.templates.items():
         with template.source.fields() as fields:
-            profile = AdmissionProfile.of_workload(fields)
-        if not profile.priority_class:
-            profile = replace(profile, priority_class=snapshot.references.default_priority_class)
-        next_pod = NextPod(template.pod, template.limits, profile, profile.containers)
+            next_pod = NextPod.of_workload(fields, template.pod, template.limits)
+        if not next_pod.profile.priority_class:
+            profile = replace(next_pod.profile, priority_class=snapshot.references.default_priority_class)
+            next_pod = next_pod._replace(profile=profile)
         next_pods[workload] = next_pod.apply_defaults(defaults.get(workload.key.namespace))
     return next_pods
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodepack import Pod, Resources
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerAmounts, ContainerDefaults
+from servicescale.manifests.fields import Fields
 from servicescale.sizing.matching import RecommendedRequests
 from servicescale.workloads.pod_resources import compute_max_resources
 from servicescale.workloads.refs import WorkloadRef
@@ -21,6 +22,15 @@ class NextPod(NamedTuple):
     """One of the workload's pods as it is, with no later default, template or recommendation."""
     existing_sizes: "tuple[PodSizeCount, ...]" = ()
     """Empty unless the workload's pods differ in what they hold of a quota, as in a rollout."""
+    min_ready_seconds: int | None = None
+    """The workload's `minReadySeconds`, or None if the workload has not been read."""
+
+    @classmethod
+    def of_workload(cls, workload: Fields, pod: Pod, limits: Resources) -> "NextPod":
+        """`pod` and `limits` are those of the workload's template."""
+        profile = AdmissionProfile.of_workload(workload)
+        min_ready_seconds = workload["spec"].integer("minReadySeconds", 0)
+        return cls(pod, limits, profile, profile.containers, min_ready_seconds=min_ready_seconds)
 
     def with_existing_sizes(self, pods: "Iterable[PodSizeCount]") -> "NextPod":
         """Return this with the sizes of all the workload's pods, if they are not all the same."""

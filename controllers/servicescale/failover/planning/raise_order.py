@@ -4,37 +4,18 @@ The scheduler takes pods as they come. So the floors of a later step stay at the
 steps have nodes. `current_step` carries that out.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from datetime import timedelta
+from collections.abc import Collection, Iterator
 from itertools import permutations
-from typing import NamedTuple
 
-from servicescale.api.keys import Key
 from servicescale.api.wording import join_names
-from servicescale.failover.planning import simulations
+from servicescale.failover.planning import simulations, step_timing
 from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.issues import PlanIssue
 from servicescale.failover.planning.planned_service import PlannedService
-from servicescale.failover.planning.refusals import compute_admitted_shed
 from servicescale.failover.planning.simulations import FailedSimulation, SimulatedStep
+from servicescale.failover.planning.step_timing import BRIEF_WAIT, StepByService, WaitLimit, choose_wait_limit
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.workloads.refs import WorkloadRef
-
-StepByService = Mapping[Key, int]
-
-
-class WaitLimit(NamedTuple):
-    max_seconds: int
-    """For all steps together."""
-    max_stop_seconds: int
-    """The steps do not count on the room of shed pods that may take longer to stop."""
-
-
-# Time for a shed, and for a second round of it.
-_USUAL_WAIT = WaitLimit(max_seconds=120, max_stop_seconds=60)
-# For a service that waits for a less critical one. An autoscaler, too, can be counted on only for so long.
-_BRIEF_WAIT = WaitLimit(max_seconds=30, max_stop_seconds=10)
 
 _MAX_SEARCH_ROUNDS = 4
 _MAX_SERVICES_PERMUTED = 3
@@ -63,19 +44,14 @@ def find_steps(demand: FailoverDemand, failure: FailedSimulation | None = None) 
 
 def find_left_short(demand: FailoverDemand, steps: StepByService, limit: WaitLimit | None = None) -> set[WorkloadRef]:
     """Return the workloads that these steps may leave short of nodes, or of quota, within their wait."""
-    in_time = _exclude_slow_pods(demand, limit or choose_wait_limit(demand, steps))
+    limit = limit or choose_wait_limit(demand, steps)
+    in_time = step_timing.exclude_slow_pods(demand, limit)
     if short_of_quota := {key for key, pods in in_time.refused.items() if pods != demand.refused.get(key)}:
         return short_of_quota
     stranded = simulations.find_stranded(in_time, _build_simulated_steps(demand, steps, late=set()))
-    if not stranded and (late := _find_one_at_a_time(demand)):
+    if not stranded and (late := step_timing.find_late_workloads(demand, steps, limit)):
         stranded = simulations.find_stranded(in_time, _build_simulated_steps(demand, steps, late))
     return stranded
-
-
-def choose_wait_limit(demand: FailoverDemand, steps: StepByService) -> WaitLimit:
-    in_order = sorted((steps[service.key], service.tier) for service in demand.raised if service.key in steps)
-    tiers = [tier for _, tier in in_order]
-    return _USUAL_WAIT if tiers == sorted(tiers) else _BRIEF_WAIT
 
 
 def list_short_services(demand: FailoverDemand) -> list[PlannedService]:
@@ -100,8 +76,8 @@ def check_steps(demand: FailoverDemand, steps: StepByService) -> Iterator[PlanIs
         yield PlanIssue(PlanIssueKind.RAISED_LATER, first, message)
 
     autoscaled = [service for service in later if demand.snapshot.autoscalers.may_scale(service.key)]
-    if autoscaled and find_left_short(demand, steps, _BRIEF_WAIT):
-        message = "the plan needs it to wait until shed pods have stopped, and an autoscaler may raise it meanwhile"
+    if autoscaled and find_left_short(demand, steps, BRIEF_WAIT):
+        message = "the plan needs it to wait for other pods to stop or start, and an autoscaler may raise it meanwhile"
         for service in autoscaled:
             yield PlanIssue(PlanIssueKind.NOT_MODELLED, str(service.key), message, is_blocking=True)
 
@@ -152,32 +128,6 @@ def _may_wait(demand: FailoverDemand, service: PlannedService) -> bool:
     if scheduled < max(service.count, min(service.base, service.goal)) or demand.count_pending(service.workload):
         return False
     return service.is_waiting or demand.failover.intent_name not in service.scale.spec.intents
-
-
-def _exclude_slow_pods(demand: FailoverDemand, limit: WaitLimit) -> FailoverDemand:
-    """Return the demand without the room of the pods that may take too long to stop."""
-    seconds = limit.max_stop_seconds
-    services = [service for service in demand.sheddable if _estimate_stop_seconds(demand, service) > seconds]
-    latest = demand.now + timedelta(seconds=seconds)
-    terminating = [pods for pods, end in demand.capacity.grace_ends.items() if end > latest]
-    if not services and not terminating:
-        return demand
-    return compute_admitted_shed(demand.exclude_terminating(terminating).exclude_sheds(services)).demand
-
-
-def _estimate_stop_seconds(demand: FailoverDemand, shed: PlannedService) -> int:
-    """An OrderedReady StatefulSet stops one pod after another."""
-    next_pod = demand.capacity.next_pods.get(shed.workload)
-    rounds = demand.scheduled.count_scheduled(shed.workload) - shed.goal if demand.is_ordered(shed.workload) else 1
-    return rounds * next_pod.profile.grace_seconds if next_pod else 0
-
-
-def _find_one_at_a_time(demand: FailoverDemand) -> set[WorkloadRef]:
-    """An OrderedReady StatefulSet creates a pod once the last is ready, which the next step may not wait for."""
-    counts: Counter[WorkloadRef] = Counter()
-    for group in demand.unscheduled_raised:
-        counts[group.key] += group.count
-    return {workload for workload, count in counts.items() if count > 1 and demand.is_ordered(workload)}
 
 
 def _build_simulated_steps(

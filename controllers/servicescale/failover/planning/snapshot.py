@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from nodepack import Cluster, Pod
@@ -59,6 +59,8 @@ class CapacitySnapshot:
     unready_nodes: Collection[str] = ()
     unready_pods: Mapping[WorkloadRef, Sequence[Pod]] = field(default_factory=dict)
     """The pods that run and are not ready."""
+    slowest_starts: Mapping[WorkloadRef, timedelta] = field(default_factory=dict)
+    """For each StatefulSet with a ready pod, the longest that one took to become ready."""
     changing: Collection[WorkloadRef] = ()
     """The workloads with a pod that has only just come or gone."""
     scheduler_messages: Mapping[WorkloadRef, str] = field(default_factory=dict)

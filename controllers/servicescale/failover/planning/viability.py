@@ -27,6 +27,7 @@ from servicescale.failover.planning.simulations import (
     run_simulations,
 )
 from servicescale.failover.planning.size_limit import check_size
+from servicescale.failover.planning.step_timing import StepByService
 from servicescale.failover.planning.zone_spread import check_zone_spreads
 from servicescale.failover.reasons import PlanIssueKind
 from servicescale.workloads.refs import WorkloadRef
@@ -132,7 +133,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
     )
 
 
-def _find_sufficient_steps(demand: FailoverDemand, failure: FailedSimulation) -> raise_order.StepByService:
+def _find_sufficient_steps(demand: FailoverDemand, failure: FailedSimulation) -> StepByService:
     """Return steps that place every pod, or none. Once floors wait, only the steps that are in force can count."""
     if not any(service.is_waiting for service in demand.raised):
         return raise_order.find_steps(demand, failure)
@@ -162,7 +163,7 @@ def sort_issues(issues: Iterable[PlanIssue]) -> list[PlanIssue]:
     return sorted(issues, key=_rank_issue)
 
 
-def _check_doubtful_sheds(demand: FailoverDemand, steps: raise_order.StepByService) -> list[PlanIssue]:
+def _check_doubtful_sheds(demand: FailoverDemand, steps: StepByService) -> list[PlanIssue]:
     causes = {
         service.key: explain_doubtful_shed(demand, service, may_be_late=not steps) for service in demand.sheddable
     }
@@ -180,7 +181,7 @@ def _check_doubtful_sheds(demand: FailoverDemand, steps: raise_order.StepByServi
     return issues
 
 
-def _fits(demand: FailoverDemand, steps: raise_order.StepByService) -> bool:
+def _fits(demand: FailoverDemand, steps: StepByService) -> bool:
     if steps:
         return not raise_order.find_left_short(demand, steps)
     return not _plan_worst_case_purchase(run_simulations(demand).failures).unschedulable

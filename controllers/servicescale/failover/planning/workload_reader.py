@@ -15,7 +15,7 @@ from nodepack.requirements import NODE_NAME
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
 from servicescale.api.times import parse_time
-from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
+from servicescale.cluster.convert.admission import ContainerDefaults
 from servicescale.cluster.convert.pods import convert_template
 from servicescale.cluster.convert.resources import compute_limits
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
@@ -125,7 +125,8 @@ class WorkloadReader:
         if template and template.profile.is_parallel:
             profile = replace(profile, is_parallel=True)
         existing = NextPod(pod, newest.template.limits, profile)
-        next_pod = existing._replace(existing=existing).apply_defaults(defaults)
+        min_ready_seconds = template.min_ready_seconds if template else None
+        next_pod = existing._replace(existing=existing, min_ready_seconds=min_ready_seconds).apply_defaults(defaults)
         if template and cached and cached.revision == _get_revision(newest):
             return _add_from_template(next_pod, template, defaults)
         return next_pod
@@ -211,8 +212,7 @@ class WorkloadReader:
         try:
             pod = convert_template(raw, self._state.get_references())
             fields = Fields(raw)
-            profile = AdmissionProfile.of_workload(fields)
-            return NextPod(pod, compute_limits(fields["spec"]["template"]), profile, profile.containers)
+            return NextPod.of_workload(fields, pod, compute_limits(fields["spec"]["template"]))
         except ValueError:
             return None
 

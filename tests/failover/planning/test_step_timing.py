@@ -1,0 +1,86 @@
+"""Whether a step waits for the pods that an OrderedReady StatefulSet creates one by one."""
+
+from datetime import datetime, timedelta
+
+import pytest
+
+from servicescale.api.errors import InputError
+from servicescale.api.keys import Key
+from servicescale.api.times import format_time
+from servicescale.cluster.state.pod import StatePod
+from servicescale.failover.planning.start_times import collect_slowest_starts
+from servicescale.failover.planning.step_timing import USUAL_WAIT, find_awaited_starts
+from tests.builders import after
+from tests.failover.builders import ZONE, assess, build_demand, by_name, mark_ready, node, service
+
+
+def build_db(*start_seconds, name="db", tier=0, **spec):
+    """It goes from two pods to four, so one start lies between its new pods."""
+    objects = service(name, 2, tier, on="aa", pod={"nodeSelector": {ZONE: "a"}}, kind="StatefulSet")
+    objects[0]["spec"] |= spec
+    return mark_ready(objects, *start_seconds)
+
+
+def list_kinds(db):
+    """`easy` could take the room that the last pod of `db` needs."""
+    report = assess(node("a", 5), node("b", 3, "b"), db, service("easy", 2, 0, on="bb"))
+    return [issue.kind for issue in report.issues]
+
+
+@pytest.mark.parametrize(
+    ("start_seconds", "more", "kind"),
+    [
+        ((1, 29), {}, "RaisedLater"),
+        ((1, 30), {}, "TooTight"),
+        ((30, 1), {}, "TooTight"),
+        ((9, 9), {"minReadySeconds": 20}, "RaisedLater"),
+        ((9, 9), {"minReadySeconds": 21}, "TooTight"),
+        ((-5, -5), {"minReadySeconds": 30}, "TooTight"),
+        ((4, 4), {"tier": 1}, "RaisedLater"),
+        ((5, 5), {"tier": 1}, "TooTight"),
+        ((900, 900), {"podManagementPolicy": "Parallel"}, "RaisedLater"),
+    ],
+)
+def test_steps_count_on_a_stateful_set_only_if_its_slowest_start_fits_their_wait(start_seconds, more, kind):
+    assert list_kinds(build_db(*start_seconds, **more)) == [kind]
+
+
+@pytest.mark.parametrize(
+    ("steps", "percent", "awaited"),
+    [
+        ({"db": 0, "queue": 1, "easy": 2}, 200, {"db": 10, "queue": 20}),
+        ({"db": 0, "queue": 1, "easy": 2}, 250, {"db": 10}),
+        ({"queue": 0, "db": 1, "easy": 2}, 250, {"db": 10}),
+        ({"db": 0, "queue": 1, "easy": 2}, 350, {}),
+        ({"queue": 0, "db": 1, "easy": 1}, 200, {"queue": 20}),
+        ({"db": 0, "queue": 1, "easy": 2}, 150, {}),
+    ],
+)
+def test_the_starts_of_all_steps_but_the_last_share_the_time(steps, percent, awaited):
+    services = [build_db(9, 9), build_db(19, 19, name="queue"), service("easy", 2, 0, on="aa")]
+    demand = build_demand(node("a", 30), *services, percent=percent)
+    by_key = {Key("shop", name): step for name, step in steps.items()}
+    assert by_name(find_awaited_starts(demand, by_key, USUAL_WAIT)) == awaited
+
+
+def test_a_live_cluster_and_its_dump_show_the_same_starts():
+    objects = [*build_db(3, 7), *mark_ready(service("web", 1, 0, on="a"), 60)]
+    unready = build_db(50, 50, name="queue")
+    for pod in unready[2:]:
+        pod["status"]["conditions"][0]["status"] = "False"
+    pods = [raw for raw in objects + unready if raw["kind"] == "Pod"]
+    for pod in pods:
+        pod["metadata"] |= {"uid": pod["metadata"]["name"], "creationTimestamp": format_time(after(-2000))}
+    live = collect_slowest_starts(map(StatePod.parse, pods))
+    assert {workload.key.name: start for workload, start in live.items()} == {"db": timedelta(seconds=7)}
+    assert build_demand(node("a", 9), objects, unready).capacity.slowest_starts == live
+
+
+def test_a_time_in_a_file_may_lack_quotes_and_one_that_is_no_time_is_named():
+    db = build_db(1, 1)
+    status = db[-1]["status"]
+    status["startTime"] = datetime.fromisoformat(status["startTime"])
+    assert list_kinds(db) == ["RaisedLater"]
+    status["startTime"] = "yesterday"
+    with pytest.raises(InputError, match=r"status\.startTime"):
+        list_kinds(db)
