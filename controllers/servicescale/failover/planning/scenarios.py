@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from nodepack.rehearsal import NodeChoice, PodSlot
@@ -31,6 +32,8 @@ class ShedTiming(Enum):
     """A random part of the first round is gone before the raised pods come."""
     AHEAD = auto()
     """All of the first round is gone by then, so any pod may take the room that was freed for another."""
+    FAR_AHEAD = auto()
+    """A random part of the later rounds is gone too, as when the raised pods are slow to be created."""
 
 
 class Scenario(NamedTuple):
@@ -54,6 +57,8 @@ _REPEATED_SCENARIOS = (
     Scenario(ShedTiming.PARTLY_AHEAD, NodeChoice.EMPTIEST),
     Scenario(ShedTiming.IN_ANY_ORDER, NodeChoice.ANY_NODE),
     Scenario(ShedTiming.AHEAD, NodeChoice.ANY_PLACE),
+    Scenario(ShedTiming.FAR_AHEAD, NodeChoice.ANY_NODE),
+    Scenario(ShedTiming.FAR_AHEAD, NodeChoice.ANY_PLACE),
 )
 
 
@@ -71,7 +76,7 @@ class SimulatedShed:
 
     def list_batches(self, timing: ShedTiming, seed: int) -> Iterator[Sequence[PodSlot]]:
         """The first batch is gone before any raised pod comes, and may be empty."""
-        if timing in (ShedTiming.AHEAD, ShedTiming.PARTLY_AHEAD):
+        if timing in (ShedTiming.PARTLY_AHEAD, ShedTiming.AHEAD, ShedTiming.FAR_AHEAD):
             return self._list_from_first_round(timing, random.Random(seed))
         return self._list_after_raise(timing, random.Random(seed))
 
@@ -86,9 +91,12 @@ class SimulatedShed:
     def _list_from_first_round(self, timing: ShedTiming, generator: random.Random) -> Iterator[Sequence[PodSlot]]:
         first_round, later_rounds = self._take_first_round(self._draw_candidates(generator))
         generator.shuffle(first_round)
-        gone = len(first_round) if timing is ShedTiming.AHEAD else generator.randint(0, len(first_round))
-        yield first_round[:gone]
-        yield from _split_into_batches(ShedCandidates(first_round[gone:], later_rounds), _BATCHES_PER_TIER)
+        gone = generator.randint(0, len(first_round)) if timing is ShedTiming.PARTLY_AHEAD else len(first_round)
+        batches = _split_into_batches(ShedCandidates(first_round[gone:], later_rounds), _BATCHES_PER_TIER)
+        # With no first round, nothing is shed until raised pods are pending.
+        more = generator.randint(0, len(batches)) if timing is ShedTiming.FAR_AHEAD and first_round else 0
+        yield list(chain(first_round[:gone], *batches[:more]))
+        yield from batches[more:]
 
     def _draw_candidates(self, generator: random.Random) -> ShedCandidates:
         return shedding.list_candidates(self._demand, rank=lambda _: generator.random())
