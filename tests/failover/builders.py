@@ -70,7 +70,8 @@ def build_pod(workload, name, node_name):
     owner |= {"controller": True, "uid": workload["metadata"].get("uid", "unknown")}
     metadata = {"name": name, "namespace": "shop", "labels": labels, "ownerReferences": [owner]}
     spec = template["spec"] | ({"nodeName": node_name} if node_name else {})
-    return manifest("v1", "Pod", name, spec, metadata=metadata)
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    return manifest("v1", "Pod", name, spec, metadata=metadata, status=ready if node_name else {"phase": "Pending"})
 
 
 def workload(name, replicas, cpu=1, on=(), pod=None, limits=None, kind="Deployment"):

@@ -12,7 +12,7 @@ from servicescale.cluster.convert.admission import AdmissionProfile
 from servicescale.cluster.convert.pods import (
     convert_template,
     describe_other_scheduler,
-    is_running_unready,
+    is_bound_unready,
 )
 from servicescale.cluster.convert.references import References
 from servicescale.cluster.convert.resources import compute_limits
@@ -61,7 +61,7 @@ class Snapshot:
     """The last Pod of each workload that has one among the objects."""
     references: References = field(default_factory=References)
     unready_pods: Mapping[WorkloadRef, Sequence[Pod]] = field(default_factory=dict)
-    """The pods that run and are not ready."""
+    """The pods that have a node and are not ready."""
     has_node_pools: bool = False
     """Whether there was any NodePool among the objects, even one that launches nothing."""
     pods: Mapping[Key, ManifestPod] = field(default_factory=dict)
@@ -149,7 +149,7 @@ class _SnapshotBuilder:
         self._pods[key] = self._pod_reader.read(key, fields)
         pod, controller, owner, workload_ref = self._pods[key]
         self._sample_pods[workload_ref] = key
-        if is_running_unready(fields):
+        if is_bound_unready(fields):
             self._unready_pods.setdefault(workload_ref, []).append(pod)
         if pod.terminating:
             self._terminating_pods[key] = workload_ref

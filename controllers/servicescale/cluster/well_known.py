@@ -5,6 +5,7 @@ from nodepack import Taint
 CORDON = Taint("node.kubernetes.io/unschedulable")
 """The taint that stands for `spec.unschedulable`."""
 
+PENDING = "Pending"
 RUNNING = "Running"
 FINISHED_PHASES = ("Succeeded", "Failed")
 

@@ -1,5 +1,6 @@
 """Whether a step waits for the pods that an OrderedReady StatefulSet creates one by one."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
@@ -8,10 +9,11 @@ from servicescale.api.errors import InputError
 from servicescale.api.keys import Key
 from servicescale.api.times import format_time
 from servicescale.cluster.state.pod import StatePod
+from servicescale.failover.planning.planner import plan_active
 from servicescale.failover.planning.start_times import collect_slowest_starts
 from servicescale.failover.planning.step_timing import USUAL_WAIT, find_awaited_starts
-from tests.builders import after
-from tests.failover.builders import ZONE, assess, build_demand, by_name, mark_ready, node, service
+from tests.builders import NOW, after
+from tests.failover.builders import ZONE, assess, build_demand, build_engaged_demand, by_name, mark_ready, node, service
 
 
 def build_db(*start_seconds, name="db", tier=0, **spec):
@@ -35,6 +37,7 @@ def list_kinds(db):
         ((30, 1), {}, "TooTight"),
         ((9, 9), {"minReadySeconds": 20}, "RaisedLater"),
         ((9, 9), {"minReadySeconds": 21}, "TooTight"),
+        ((9, 9), {"updateStrategy": {"rollingUpdate": {"minReadySeconds": 21}}}, "TooTight"),
         ((-5, -5), {"minReadySeconds": 30}, "TooTight"),
         ((4, 4), {"tier": 1}, "RaisedLater"),
         ((5, 5), {"tier": 1}, "TooTight"),
@@ -61,6 +64,52 @@ def test_the_starts_of_all_steps_but_the_last_share_the_time(steps, percent, awa
     demand = build_demand(node("a", 30), *services, percent=percent)
     by_key = {Key("shop", name): step for name, step in steps.items()}
     assert by_name(find_awaited_starts(demand, by_key, USUAL_WAIT)) == awaited
+
+
+NOT_READY = {"conditions": [{"type": "Ready", "status": "False"}]}
+HELD_UP = {
+    "unready": {"status": {"phase": "Running"} | NOT_READY},
+    "pulling its image": {"status": {"phase": "Pending"} | NOT_READY},
+    "just bound": {"status": {"phase": "Pending", "conditions": []}},
+    "terminating": {"metadata": {"deletionTimestamp": format_time(after(55))}},
+    "stuck": {"metadata": {"deletionTimestamp": format_time(after(-55))}},
+    "lost": {"spec": {"nodeName": "dead"}},
+}
+
+
+def build_held_up_db(fault, **spec):
+    db = build_db(2, 2, **spec)
+    for part, fields in HELD_UP.get(fault, {}).items():
+        db[-1][part] = db[-1][part] | fields
+    dead = node("dead", 1)
+    dead[0]["status"]["conditions"][0]["status"] = "Unknown"
+    return db + dead if fault == "lost" else db
+
+
+@pytest.mark.parametrize("fault", [None, *HELD_UP])
+def test_the_first_plan_waits_for_no_start_of_a_stateful_set_that_is_held_up(fault):
+    demand = build_engaged_demand(
+        node("a", 5), node("b", 3, "b"), build_held_up_db(fault), service("easy", 2, 0, on="bb")
+    )
+    snapshot = replace(demand.snapshot, raise_steps=None)
+    steps = plan_active(demand.failover, snapshot, demand.capacity, NOW, may_restore=False).steps
+    assert by_name(steps.start_seconds) == ({} if fault else {"db": 3})
+
+
+@pytest.mark.parametrize(
+    ("fault", "policy", "verdict"),
+    [
+        ("pulling its image", "OrderedReady", "Unknown"),
+        ("pulling its image", "Parallel", "Viable"),
+        ("just bound", "OrderedReady", "Unknown"),
+        ("terminating", "OrderedReady", "Viable"),
+        ("stuck", "OrderedReady", "Unknown"),
+        ("stuck", "Parallel", "Unknown"),
+    ],
+)
+def test_with_room_to_spare_a_stateful_set_that_may_not_grow_is_unknown(fault, policy, verdict):
+    objects = [*node("a", 50), *build_held_up_db(fault, podManagementPolicy=policy)]
+    assert assess(objects).verdict == verdict
 
 
 def test_a_live_cluster_and_its_dump_show_the_same_starts():

@@ -6,6 +6,7 @@ import pytest
 
 from servicescale.failover.planning import simulations
 from servicescale.failover.planning.planner import plan_standby
+from servicescale.failover.planning.raise_order import find_steps
 from servicescale.failover.planning.viability import assess_viability
 from servicescale.failover.results import StepNeed
 from tests.builders import NOW, after
@@ -15,6 +16,7 @@ from tests.failover.builders import (
     assess,
     build_demand,
     build_engaged_demand,
+    by_name,
     engaged_service,
     list_issues,
     manifest,
@@ -100,11 +102,12 @@ def test_a_small_node_that_the_least_shed_empties_draws_the_pods_that_could_run_
     assert report.is_viable and ("RaisedLater", "easy", False) in list_issues(report)
 
 
-def build_harmed_by_a_needless_shed():
+def build_harmed_by_a_needless_shed(grace=30):
     """With no shed, `large` fits only on `b`. Once `batch` is gone it fits on `a` too, where `pinned` must run."""
     pinned = service("pinned", 1, 0, cpu=2, on="a", pod={"nodeSelector": {ZONE: "a"}}, failoverMaxReplicas=2)
-    others = [service("large", 1, 0, cpu=3, on="b", failoverMaxReplicas=2), service("batch", 1, 5, cpu=2, on="a")]
-    return [node("a", 6), node("b", 6, "b"), pinned, *others]
+    large = service("large", 1, 0, cpu=3, on="b", failoverMaxReplicas=2)
+    batch = service("batch", 1, 5, cpu=2, on="a", pod={"terminationGracePeriodSeconds": grace})
+    return [node("a", 6), node("b", 6, "b"), pinned, large, batch]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +120,19 @@ def build_harmed_by_a_needless_shed():
 )
 def test_the_whole_shed_is_simulated_as_gone_first_only_under_all(spec, issues):
     assert list_issues(assess(*build_harmed_by_a_needless_shed(), **spec)) == issues
+
+
+def test_a_terminating_pod_elsewhere_is_not_taken_for_a_shed_that_may_go_further():
+    old = workload("old", 0, on="c")
+    old[1]["metadata"]["deletionTimestamp"] = after(10)
+    assert list_issues(assess(*build_harmed_by_a_needless_shed(), node("c", 1, "c"), old)) == []
+
+
+@pytest.mark.parametrize("grace", [30, 90])
+def test_steps_hold_also_if_pods_with_a_long_grace_period_stop_at_once(grace):
+    less_critical = [node("c", 2, "c"), service("easy", 1, 1, on="c", failoverMaxReplicas=2)]
+    steps = by_name(find_steps(build_demand(*build_harmed_by_a_needless_shed(grace), *less_critical, shedding="All")))
+    assert steps["pinned"] < steps["large"]
 
 
 def test_a_plan_in_standby_does_not_rule_out_the_steps_that_the_other_way_of_shedding_needs():

@@ -9,7 +9,7 @@ from servicescale.failover.planning.from_cluster import PlannerCaches
 from servicescale.runtime.factory import InformerFactory
 from servicescale.runtime.resources import DEPLOYMENTS, EVENTS, SERVICE_SCALES, STATEFUL_SETS
 from servicescale.runtime.tasks import Tasks
-from tests.failover.builders import by_name, failover, limit_range, list_issues, node, service
+from tests.failover.builders import by_name, failover, limit_range, list_issues, mark_ready, node, service
 from tests.failover.simulated_cluster import put_all
 
 
@@ -185,3 +185,14 @@ def test_min_ready_seconds_is_unknown_until_the_stateful_set_has_been_read(env, 
     assert get_min_ready_seconds() is None
     env.run(caches.read_templates(scales, 1))
     assert get_min_ready_seconds() == 7
+
+
+def test_a_live_snapshot_has_the_starts_and_the_pods_that_have_a_node_and_have_yet_to_run(env, open_caches):
+    objects = mark_ready(service("db", 3, 0, on=["n", "n", ""], kind="StatefulSet"), 4, 9, 9)
+    for pod in objects[-2:]:
+        pod["status"] = {"phase": "Pending"}
+    put_all(env.server, objects)
+    caches, scales = open_caches()
+    capacity = caches.snapshot_capacity(failover(), scales, env.clock.now())
+    assert [start.seconds for start in capacity.slowest_starts.values()] == [4]
+    assert [len(pods) for pods in capacity.unready_pods.values()] == [1]

@@ -12,7 +12,7 @@ from servicescale.cluster.convert import constraints
 from servicescale.cluster.convert.aliases import normalize_pod
 from servicescale.cluster.convert.references import References, RuntimeClass
 from servicescale.cluster.convert.resources import compute_requests, is_sidecar, read_amounts
-from servicescale.cluster.well_known import CORDON, RUNNING
+from servicescale.cluster.well_known import CORDON, PENDING
 from servicescale.manifests.fields import MIN_INT32, Fields
 from servicescale.workloads.owners import read_controller_reference
 
@@ -74,11 +74,12 @@ def read_controller(metadata: Fields) -> tuple[str, str]:
     return (controller.kind, controller.name) if controller else ("", "")
 
 
-def is_running_unready(pod: Fields) -> bool:
-    status = pod["status"]
-    if status.string("phase") != RUNNING or "deletionTimestamp" in pod["metadata"]:
+def is_bound_unready(pod: Fields) -> bool:
+    """Whether a pod has a node, is not terminating, and shows that it is not ready. It may have yet to run."""
+    if not pod["spec"].string("nodeName") or "deletionTimestamp" in pod["metadata"]:
         return False
-    return any(
+    status = pod["status"]
+    return status.string("phase") == PENDING or any(
         condition.string("type") == "Ready" and str(condition.raw.get("status")) != "True"
         for condition in status.items("conditions")
     )

@@ -78,6 +78,10 @@ class FailoverDemand:
         self.unscheduled_raised = self._list_unscheduled_raised()
         """The pods of the raised tiers that have no node, most critical first."""
 
+    @property
+    def has_waiting_floors(self) -> bool:
+        return any(service.is_waiting for service in self.raised)
+
     def exclude_refused(self, refused: Mapping[WorkloadRef, RefusedPods]) -> Self:
         """Return the demand without pods that cannot be created."""
         if refused == self.refused:

@@ -17,7 +17,6 @@ from servicescale.cluster.deletion_cost import choose_pods_to_mark, collect_dele
 from servicescale.cluster.scale_down import collect_grace_ends, find_stuck_terminating
 from servicescale.cluster.state.cluster import ClusterState
 from servicescale.cluster.state.pod import StatePod
-from servicescale.cluster.well_known import RUNNING
 from servicescale.eviction.pdb import Pdb
 from servicescale.failover import policy
 from servicescale.failover.autoscaling import follows_autoscalers
@@ -231,7 +230,7 @@ async def read_plan_input(
 def _collect_unready_pods(pods: Iterable[StatePod]) -> dict[WorkloadRef, list[Pod]]:
     unready: dict[WorkloadRef, list[Pod]] = {}
     for pod in pods:
-        if not pod.ready and pod.phase == RUNNING and not pod.deleted:
+        if pod.node and not pod.ready and not pod.deleted:
             unready.setdefault(pod.template.workload_ref, []).append(pod.template.pod)
     return unready
 

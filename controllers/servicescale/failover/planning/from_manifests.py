@@ -12,7 +12,7 @@ from servicescale.api.keys import Key
 from servicescale.api.scale import ServiceScale
 from servicescale.catalog.builtin import build_default_pools
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerDefaults
-from servicescale.cluster.convert.pods import is_running_unready
+from servicescale.cluster.convert.pods import is_bound_unready
 from servicescale.cluster.convert.resources import compute_limits
 from servicescale.cluster.deletion_cost import UNRANKED, DeletionRank, DeletionRanks, parse_rank
 from servicescale.cluster.manifest_index import ManifestIndex
@@ -131,7 +131,7 @@ def _read_deletion_ranks(index: ManifestIndex, snapshot: Snapshot) -> DeletionRa
         with manifest.fields() as fields:
             annotations = fields["metadata"]["annotations"]
             cost = annotations.string(POD_DELETION_COST) if POD_DELETION_COST in annotations else None
-            rank = parse_rank(cost, is_ready=not is_running_unready(fields))
+            rank = parse_rank(cost, is_ready=not is_bound_unready(fields))
             if rank is not UNRANKED:
                 node_name = fields["spec"].string("nodeName")
                 ranks.setdefault(parsed.workload_ref, {}).setdefault(node_name, []).append(rank)

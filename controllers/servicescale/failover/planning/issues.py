@@ -149,8 +149,8 @@ def _check_service(demand: FailoverDemand, service: PlannedService) -> Iterator[
     if lost and is_stateful_set(service.workload):
         message = f"{describe_lost_pods(lost)}, and a StatefulSet replaces no pod until it is gone"
         yield PlanIssue(PlanIssueKind.LOST_PODS, name, message, is_blocking=True)
-    if _may_not_scale_up(demand, service):
-        message = "a StatefulSet with a pod that is not ready may not scale up"
+    if obstacle := _explain_doubtful_raise(demand, service):
+        message = f"a StatefulSet with {obstacle} may not scale up"
         yield PlanIssue(PlanIssueKind.NOT_MODELLED, name, message, is_blocking=True)
     if service.base == 1 and goal > 1 and spec.failover_max_replicas is None:
         message = f"it runs a single replica and would get {goal}; if it must be alone, set failoverMaxReplicas"
@@ -173,11 +173,17 @@ def _check_template(demand: FailoverDemand, service: PlannedService) -> PlanIssu
     return PlanIssue(PlanIssueKind.UNKNOWN_SIZE, str(service.key), f"it has no pod, and {message}", is_blocking=True)
 
 
-def _may_not_scale_up(demand: FailoverDemand, service: PlannedService) -> bool:
-    """OrderedReady waits for every pod. During a raise an unready pod is normal, so only Standby counts."""
-    if not demand.is_ordered(service.workload) or not policy.is_in_standby(demand.failover):
-        return False
-    return service.goal > service.count and service.workload in demand.capacity.unready_pods
+def _explain_doubtful_raise(demand: FailoverDemand, service: PlannedService) -> str | None:
+    """OrderedReady waits for every pod. During a raise an unready pod is normal, so that counts only in Standby."""
+    workload = service.workload
+    # Under Parallel too, a pod is replaced only once its name is free.
+    has_stuck_pod = is_stateful_set(workload) and demand.scheduled.count_stuck(workload)
+    if has_stuck_pod and demand.count_uncreated(workload, service.goal):
+        return "a pod that is terminating past its grace period"
+    if not demand.is_ordered(workload) or not policy.is_in_standby(demand.failover):
+        return None
+    is_held_up = service.goal > service.count and workload in demand.capacity.unready_pods
+    return "a pod that is not ready" if is_held_up else None
 
 
 def _explain_left_out(demand: FailoverDemand, scale: ServiceScale) -> PlanIssue | None:

@@ -29,7 +29,10 @@ class NextPod(NamedTuple):
     def of_workload(cls, workload: Fields, pod: Pod, limits: Resources) -> "NextPod":
         """`pod` and `limits` are those of the workload's template."""
         profile = AdmissionProfile.of_workload(workload)
-        min_ready_seconds = workload["spec"].integer("minReadySeconds", 0)
+        spec = workload["spec"]
+        # An Advanced StatefulSet has the field in its update strategy.
+        places = (spec, spec["updateStrategy"]["rollingUpdate"])
+        min_ready_seconds = max(place.integer("minReadySeconds", 0) for place in places)
         return cls(pod, limits, profile, profile.containers, min_ready_seconds=min_ready_seconds)
 
     def with_existing_sizes(self, pods: "Iterable[PodSizeCount]") -> "NextPod":

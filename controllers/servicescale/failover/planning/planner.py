@@ -120,7 +120,7 @@ def _forecast_step_need(failover: Failover, assumed: AssumedPlan) -> StepNeed:
     fits_at_once = assumed.report.is_viable and not assumed.report.has_steps
     if not is_as_it_is or not fits_at_once:
         return StepNeed.POSSIBLE
-    # An incident may choose `All` because the planner is in trouble, so that choice must not make floors wait for it.
+    # An incident can switch the way of shedding with no new plan in Standby, so the forecast must hold for both.
     switched = compute_admitted_shed(assumed.demand.switch_shedding()).demand
     return StepNeed.POSSIBLE if raise_order.find_steps(switched) else StepNeed.NOT_WITH_THESE_RULES
 

@@ -5,7 +5,7 @@ steps have nodes. `current_step` carries that out.
 """
 
 from collections.abc import Collection, Iterator
-from itertools import permutations
+from itertools import permutations, product
 
 from servicescale.api.wording import join_names
 from servicescale.failover.planning import simulations, step_timing
@@ -19,6 +19,9 @@ from servicescale.workloads.refs import WorkloadRef
 
 _MAX_SEARCH_ROUNDS = 4
 _MAX_SERVICES_PERMUTED = 3
+# A verdict counts on steps if one of its simulations fails without them. The Failover must then take those steps too,
+# though the cluster has changed a little. So where the verdict could afford few runs, it makes more.
+_EFFORT_WITHOUT_STEPS = 3
 
 
 def allows_steps(demand: FailoverDemand) -> bool:
@@ -36,7 +39,7 @@ def find_steps(demand: FailoverDemand, failure: FailedSimulation | None = None) 
         return {}
     if not allows_steps(demand):
         return {}
-    stranded = failure.stranded if failure else simulations.find_stranded(demand)
+    stranded = failure.stranded if failure else simulations.find_stranded(demand, effort=_EFFORT_WITHOUT_STEPS)
     if not stranded:
         return {}
     return _search_orders(demand, stranded) or _try_every_order(demand, stranded)
@@ -48,10 +51,16 @@ def find_left_short(demand: FailoverDemand, steps: StepByService, limit: WaitLim
     in_time = step_timing.exclude_slow_pods(demand, limit)
     if short_of_quota := {key for key, pods in in_time.refused.items() if pods != demand.refused.get(key)}:
         return short_of_quota
-    stranded = simulations.find_stranded(in_time, _build_simulated_steps(demand, steps, late=set()))
-    if not stranded and (late := step_timing.find_late_workloads(demand, steps, limit)):
-        stranded = simulations.find_stranded(in_time, _build_simulated_steps(demand, steps, late))
-    return stranded
+    timings = [_build_simulated_steps(demand, steps, late=set())]
+    if late := step_timing.find_late_workloads(demand, steps, limit):
+        timings.append(_build_simulated_steps(demand, steps, late))
+    # A slow pod may also stop at once, and more room can make the steps fail too.
+    demands = [demand] if in_time is demand else [in_time, demand]
+    variants = list(product(demands, timings))
+    for variant, timing in variants:
+        if stranded := simulations.find_stranded(variant, timing, effort=1 / len(variants)):
+            return stranded
+    return set()
 
 
 def list_short_services(demand: FailoverDemand) -> list[PlannedService]:

@@ -93,8 +93,9 @@ class SimulatedShed:
         generator.shuffle(first_round)
         gone = generator.randint(0, len(first_round)) if timing is ShedTiming.PARTLY_AHEAD else len(first_round)
         batches = _split_into_batches(ShedCandidates(first_round[gone:], later_rounds), _BATCHES_PER_TIER)
-        # With no first round, nothing is shed until raised pods are pending.
-        more = generator.randint(0, len(batches)) if timing is ShedTiming.FAR_AHEAD and first_round else 0
+        # Where the least shed is none, nothing is shed until raised pods are pending.
+        goes_further = timing is ShedTiming.FAR_AHEAD and any(later_rounds) and self._least_counts
+        more = generator.randint(0, len(batches)) if goes_further else 0
         yield list(chain(first_round[:gone], *batches[:more]))
         yield from batches[more:]
 

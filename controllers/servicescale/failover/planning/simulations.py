@@ -55,8 +55,9 @@ def run_simulations(demand: FailoverDemand) -> SimulationResults:
     return SimulationResults(runs, list(_find_failures(demand, pods, range(runs))))
 
 
-def count_affordable_runs(demand: FailoverDemand, pods: Sequence[PodGroup]) -> int:
-    affordable_runs = _MAX_SIMULATED_PODS // max(1, _measure_size(demand, pods))
+def count_affordable_runs(demand: FailoverDemand, pods: Sequence[PodGroup], effort: float = 1) -> int:
+    """`effort` scales the time that may be spent. A small cluster gets all its runs regardless."""
+    affordable_runs = int(effort * _MAX_SIMULATED_PODS / max(1, _measure_size(demand, pods)))
     return max(len(FIRST_SCENARIOS), min(_MAX_SIMULATIONS, affordable_runs))
 
 
@@ -69,10 +70,11 @@ def fits_in_simulations(demand: FailoverDemand, seeds: Iterable[int]) -> bool:
     return not any(_find_failures(demand, _list_pods(demand), seeds))
 
 
-def find_stranded(demand: FailoverDemand, steps: Sequence[SimulatedStep] = ()) -> set[WorkloadRef]:
+def find_stranded(demand: FailoverDemand, steps: Sequence[SimulatedStep] = (), *, effort: float) -> set[WorkloadRef]:
     """Return the raised workloads that are left without a node in the first simulation that fails, if one does."""
     pods = sorted(_list_pods(demand), key=lambda group: sum(group.key in step.withheld for step in steps))
-    failure = next(_find_failures(demand, pods, range(count_affordable_runs(demand, pods)), steps), None)
+    seeds = range(count_affordable_runs(demand, pods, effort))
+    failure = next(_find_failures(demand, pods, seeds, steps), None)
     if failure is None:
         return set()
     stranded = failure.stranded

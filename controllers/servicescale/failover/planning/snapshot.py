@@ -58,7 +58,7 @@ class CapacitySnapshot:
     unreadable: Sequence[UnreadableObject] = ()
     unready_nodes: Collection[str] = ()
     unready_pods: Mapping[WorkloadRef, Sequence[Pod]] = field(default_factory=dict)
-    """The pods that run and are not ready."""
+    """The pods that have a node and are not ready."""
     slowest_starts: Mapping[WorkloadRef, timedelta] = field(default_factory=dict)
     """For each StatefulSet with a ready pod, the longest that one took to become ready."""
     changing: Collection[WorkloadRef] = ()

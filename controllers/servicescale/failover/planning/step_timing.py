@@ -66,10 +66,10 @@ def find_awaited_starts(demand: FailoverDemand, steps: StepByService, limit: Wai
 
 
 def find_late_workloads(demand: FailoverDemand, steps: StepByService, limit: WaitLimit) -> set[WorkloadRef]:
-    """Return the workloads whose last pods may come only after those of every step."""
-    awaited = find_awaited_starts(demand, steps, limit)
-    in_time = {service.workload for service in demand.raised if service.key in awaited}
-    return _count_starts_needed(demand).keys() - in_time
+    """Return the workloads in these steps whose last pods may come only after those of every step."""
+    not_awaited = steps.keys() - find_awaited_starts(demand, steps, limit).keys()
+    one_at_a_time = _count_starts_needed(demand).keys()
+    return one_at_a_time & {service.workload for service in demand.raised if service.key in not_awaited}
 
 
 def _estimate_stop_seconds(demand: FailoverDemand, shed: PlannedService) -> int:
@@ -85,8 +85,18 @@ def _estimate_start_seconds(demand: FailoverDemand, workload: WorkloadRef) -> in
     next_pod = demand.capacity.next_pods.get(workload)
     if until_ready is None or next_pod is None or next_pod.min_ready_seconds is None:
         return None
+    if _is_held_up(demand, workload):
+        return None
     # A pod's times are cut to whole seconds.
     return int(until_ready.total_seconds()) + 1 + next_pod.min_ready_seconds
+
+
+def _is_held_up(demand: FailoverDemand, workload: WorkloadRef) -> bool:
+    """Whether a StatefulSet waits for one of its present pods. Once floors wait, a pod that is starting is normal."""
+    pods = demand.scheduled
+    if pods.count_lost(workload) or pods.count_terminating(workload) or pods.count_stuck(workload):
+        return True
+    return workload in demand.capacity.unready_pods and not demand.has_waiting_floors
 
 
 def _count_starts_needed(demand: FailoverDemand) -> dict[WorkloadRef, int]:

@@ -135,7 +135,7 @@ def assess_viability(demand: FailoverDemand) -> ViabilityReport:
 
 def _find_sufficient_steps(demand: FailoverDemand, failure: FailedSimulation) -> StepByService:
     """Return steps that place every pod, or none. Once floors wait, only the steps that are in force can count."""
-    if not any(service.is_waiting for service in demand.raised):
+    if not demand.has_waiting_floors:
         return raise_order.find_steps(demand, failure)
     in_force = demand.snapshot.raise_steps or {}
     return {} if raise_order.find_left_short(demand, in_force) else in_force
