@@ -5,7 +5,7 @@ import random
 import pytest
 
 from servicescale.failover.planning import shedding
-from tests.builders import NOW
+from tests.builders import NOW, after
 from tests.failover.builders import (
     ZONE,
     assess,
@@ -99,3 +99,16 @@ def test_pending_pods_that_would_take_the_freed_room_go_too():
         service("big", 4, 3, on="nn"),
     ]
     assert by_name(shedding.compute_minimum_shed(build_engaged_demand(*fleet)).caps) == {"batch": 0, "big": 2}
+
+
+@pytest.mark.parametrize(
+    ("policy", "grace_left", "caps"),
+    [("OrderedReady", -31, {"reports": 2}), ("Parallel", -31, {"queue": 1}), ("OrderedReady", -29, {"queue": 2})],
+)
+def test_a_stateful_set_that_waits_for_a_stuck_pod_gets_no_lower_cap_and_so_no_new_deadline(policy, grace_left, caps):
+    queue = engaged_service("queue", 3, 4, 5, on="nnnn", kind="StatefulSet")
+    queue[0]["spec"]["podManagementPolicy"] = policy
+    queue[-1]["metadata"]["deletionTimestamp"] = after(grace_left)
+    pay = engaged_service("pay", 4, 2, 0, on=["n", "n", "", ""])
+    demand = build_engaged_demand(node("n", 10), pay, queue, service("reports", 4, 4, on="nnnn"))
+    assert by_name(shedding.compute_minimum_shed(demand).caps) == caps

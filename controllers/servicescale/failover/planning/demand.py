@@ -359,6 +359,9 @@ class FailoverDemand:
 
     def _apply_shed_deadline(self, service: PlannedService) -> PlannedService:
         scheduled = self.scheduled.count_scheduled(service.workload)
+        # It deletes no pod until the stuck one is gone, so a lower cap would only begin a new deadline.
+        if self.is_ordered(service.workload) and self.scheduled.count_stuck(service.workload):
+            return replace(service, pods_under_cap=scheduled, is_overdue=True)
         if service.key not in self.snapshot.overdue_sheds or scheduled <= service.count:
             return service
         # The surge of a stuck rollout stays on top of any count, and a lower cap still removes pods.
