@@ -6,7 +6,6 @@ CORDON = Taint("node.kubernetes.io/unschedulable")
 """The taint that stands for `spec.unschedulable`."""
 
 PENDING = "Pending"
-RUNNING = "Running"
 FINISHED_PHASES = ("Succeeded", "Failed")
 
 DEFAULT_STORAGE_CLASS = "storageclass.kubernetes.io/is-default-class"

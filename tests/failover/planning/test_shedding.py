@@ -1,10 +1,14 @@
 """What is shed, and in which order."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
+from servicescale.api.keys import Key
 from servicescale.failover.planning import shedding
+from servicescale.failover.planning.causes import find_wait_causes
+from servicescale.failover.planning.demand import FailoverDemand
 from tests.builders import NOW, after
 from tests.failover.builders import (
     ZONE,
@@ -102,13 +106,57 @@ def test_pending_pods_that_would_take_the_freed_room_go_too():
 
 
 @pytest.mark.parametrize(
-    ("policy", "grace_left", "caps"),
-    [("OrderedReady", -31, {"reports": 2}), ("Parallel", -31, {"queue": 1}), ("OrderedReady", -29, {"queue": 2})],
+    ("policy", "grace_left", "tier", "caps"),
+    [
+        ("OrderedReady", -31, 4, {"reports": 2}),
+        ("OrderedReady", -31, 2, {}),
+        ("Parallel", -31, 2, {"queue": 1}),
+        ("OrderedReady", -29, 4, {"queue": 2}),
+    ],
 )
-def test_a_stateful_set_that_waits_for_a_stuck_pod_gets_no_lower_cap_and_so_no_new_deadline(policy, grace_left, caps):
+def test_a_stateful_set_that_waits_for_a_stuck_pod_gets_no_lower_cap(policy, grace_left, tier, caps):
     queue = engaged_service("queue", 3, 4, 5, on="nnnn", kind="StatefulSet")
     queue[0]["spec"]["podManagementPolicy"] = policy
     queue[-1]["metadata"]["deletionTimestamp"] = after(grace_left)
     pay = engaged_service("pay", 4, 2, 0, on=["n", "n", "", ""])
-    demand = build_engaged_demand(node("n", 10), pay, queue, service("reports", 4, 4, on="nnnn"))
+    demand = build_engaged_demand(node("n", 10), pay, queue, service("reports", 4, tier, on="nnnn"))
     assert by_name(shedding.compute_minimum_shed(demand).caps) == caps
+
+
+def test_a_stateful_set_with_a_stuck_pod_is_not_shed_in_full_and_the_pod_is_named_as_the_cause():
+    queue = engaged_service("queue", 9, 10, 5, on="n" * 10, kind="StatefulSet")
+    queue[-1]["metadata"]["deletionTimestamp"] = after(-31)
+    demand = build_engaged_demand(node("n", 13), engaged_service("pay", 4, 2, 0, on=["n", "n", "n", ""]), queue)
+    assert shedding.compute_minimum_shed(demand).caps == {}
+    assert by_name(find_wait_causes(demand))["queue"].message == "1 pod is terminating past the grace period"
+
+
+@pytest.mark.parametrize(
+    ("shed", "stuck_for", "other_tier", "caps"),
+    [
+        (1, 31, 4, {"reports": 3}),
+        (2, 31, 4, {"reports": 3}),
+        (3, 31, 4, {"batch": 2}),
+        (1, 61, 4, {"batch": 4}),
+        (1, 31, 2, {"batch": 4}),
+    ],
+    ids=["the only one", "half", "under half", "from before the activation", "nothing else to shed"],
+)
+def test_a_service_whose_shed_pods_do_not_stop_is_shed_last(shed, stuck_for, other_tier, caps):
+    batch = engaged_service("batch", 6 - shed, 6, 5, on="n" * (7 - shed))
+    batch[-1]["metadata"]["deletionTimestamp"] = after(-stuck_for)
+    others = [engaged_service("pay", 2, 1, 0, on=["n", ""]), service("reports", 4, other_tier, on="nnnn")]
+    demand = build_engaged_demand(node("n", 12 - shed), batch, *others)
+    assert by_name(shedding.compute_minimum_shed(demand).caps) == caps
+
+
+@pytest.mark.parametrize(("newest_revision", "caps"), [("1", {"reports": 3}), ("2", {"batch": 18})])
+def test_a_pod_that_stays_beyond_a_cap_is_taken_for_surge_only_in_a_rollout(newest_revision, caps):
+    batch = engaged_service("batch", 19, 20, 5, on="n" * 20)
+    batch[-1]["metadata"]["labels"]["pod-template-hash"] = newest_revision
+    batch[-1]["metadata"]["ownerReferences"][0]["name"] = f"batch-{newest_revision}"
+    others = [engaged_service("pay", 2, 1, 0, on=["n", ""]), service("reports", 4, 4, on="nnnn")]
+    demand = build_engaged_demand(node("n", 25), batch, *others)
+    snapshot = replace(demand.snapshot, overdue_sheds={Key("shop", "batch")})
+    overdue = FailoverDemand(demand.failover, snapshot, demand.capacity, NOW)
+    assert by_name(shedding.compute_minimum_shed(overdue).caps) == caps

@@ -9,9 +9,12 @@ from servicescale.api.errors import InputError
 from servicescale.api.keys import Key
 from servicescale.api.times import format_time
 from servicescale.cluster.state.pod import StatePod
+from servicescale.failover.floors import FloorOrder
+from servicescale.failover.planning.demand import FailoverDemand
 from servicescale.failover.planning.planner import plan_active
 from servicescale.failover.planning.start_times import collect_slowest_starts
 from servicescale.failover.planning.step_timing import USUAL_WAIT, find_awaited_starts
+from servicescale.failover.reasons import IntentReason
 from tests.builders import NOW, after
 from tests.failover.builders import ZONE, assess, build_demand, build_engaged_demand, by_name, mark_ready, node, service
 
@@ -110,6 +113,28 @@ def test_the_first_plan_waits_for_no_start_of_a_stateful_set_that_is_held_up(fau
 def test_with_room_to_spare_a_stateful_set_that_may_not_grow_is_unknown(fault, policy, verdict):
     objects = [*node("a", 50), *build_held_up_db(fault, podManagementPolicy=policy)]
     assert assess(objects).verdict == verdict
+
+
+def test_a_stuck_pod_counts_from_files_though_they_show_no_pod_missing():
+    assert assess(node("a", 50), build_held_up_db("stuck"), percent=100).verdict == "Unknown"
+
+
+def test_once_floors_wait_a_pod_that_is_starting_holds_nothing_up():
+    easy = service("easy", 2, 0, on="bb")
+    plain = build_engaged_demand(node("a", 5), node("b", 3, "b"), build_held_up_db("unready"), easy)
+    steps = {Key("shop", "db"): 0, Key("shop", "easy"): 1}
+    assert find_awaited_starts(plain, steps, USUAL_WAIT) == {}
+    orders = {Key("shop", "easy"): FloorOrder(IntentReason.WAITING, 2)}
+    waiting = FailoverDemand(plain.failover, replace(plain.snapshot, ordered_floors=orders), plain.capacity, NOW)
+    assert by_name(find_awaited_starts(waiting, steps, USUAL_WAIT)) == {"db": 3}
+
+
+def test_a_slow_stateful_set_that_has_no_step_is_simulated_last_too():
+    """`easy` waits for `pinned`, and may then take the room in the zone b before the last pod of `db` exists."""
+    pinned = service("pinned", 1, 0, cpu=2, on="a", pod={"nodeSelector": {ZONE: "a"}}, failoverMaxReplicas=2)
+    db = mark_ready(service("db", 2, 0, on="bb", pod={"nodeSelector": {ZONE: "b"}}, kind="StatefulSet"), 90, 90)
+    nodes = [node("a", 4), node("b", 4, "b"), node("c", 4, "c")]
+    assert assess(*nodes, pinned, db, service("easy", 2, 0, on="cc")).issues[0].kind == "TooTight"
 
 
 def test_a_live_cluster_and_its_dump_show_the_same_starts():

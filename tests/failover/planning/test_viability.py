@@ -128,8 +128,10 @@ def test_a_terminating_pod_elsewhere_is_not_taken_for_a_shed_that_may_go_further
     assert list_issues(assess(*build_harmed_by_a_needless_shed(), node("c", 1, "c"), old)) == []
 
 
+@pytest.mark.parametrize("max_pods", [20_000, 32], ids=["many runs", "four runs"])
 @pytest.mark.parametrize("grace", [30, 90])
-def test_steps_hold_also_if_pods_with_a_long_grace_period_stop_at_once(grace):
+def test_steps_hold_also_if_pods_with_a_long_grace_period_stop_at_once(monkeypatch, grace, max_pods):
+    monkeypatch.setattr(simulations, "_MAX_SIMULATED_PODS", max_pods)
     less_critical = [node("c", 2, "c"), service("easy", 1, 1, on="c", failoverMaxReplicas=2)]
     steps = by_name(find_steps(build_demand(*build_harmed_by_a_needless_shed(grace), *less_critical, shedding="All")))
     assert steps["pinned"] < steps["large"]
@@ -205,6 +207,14 @@ def test_steps_count_only_on_quota_that_is_free_within_their_wait(grace, kind):
     elsewhere = node("c", 4, "c", taints=[{"key": "special", "effect": "NoSchedule"}])
     fleet = [*build_waiting_for_a_shed(0, 30), elsewhere, slow, quota(hard={"pods": "10"})]
     assert [issue.kind for issue in assess(*fleet).issues] == [kind]
+
+
+@pytest.mark.parametrize(("on", "verdict"), [(["", "n", "n", "n"], "Unknown"), (["n", "n", "n", ""], "Viable")])
+def test_a_stateful_set_may_not_shed_while_an_earlier_pod_has_no_node(on, verdict):
+    queue = service("queue", 4, 5, on=on, kind="StatefulSet")
+    for ordinal, pod in enumerate(queue[2:]):
+        pod["metadata"]["labels"]["statefulset.kubernetes.io/pod-name"] = f"queue-{ordinal}"
+    assert assess(node("n", 5), service("pay", 2, 0, on="nn"), queue).verdict == verdict
 
 
 def test_steps_do_not_count_on_a_stateful_set_that_sheds_late():

@@ -41,7 +41,7 @@ def _explain_raise(demand: FailoverDemand, service: PlannedService) -> Iterator[
 def _explain_shed(demand: FailoverDemand, service: PlannedService) -> Iterator[WaitCause]:
     if service.pods_under_cap is None:
         return
-    if service.is_overdue:
-        yield WaitCause("its controller has not removed the pods that were shed", is_stuck=True)
     if stuck := demand.scheduled.count_stuck(service.workload):
         yield WaitCause(f"{pluralize(stuck, 'pod is', 'pods are')} terminating past the grace period", is_stuck=True)
+    if service.is_overdue:
+        yield WaitCause("its controller has not removed the pods that were shed", is_stuck=True)

@@ -236,9 +236,11 @@ class FailoverDemand:
         is_replacing = service.floor_order.reason is IntentReason.REPLACING
         if not is_replacing and workload not in self.scheduled.evicted_from_lost_nodes:
             return False
+        return self._count_revisions(workload) == 1
+
+    def _count_revisions(self, workload: WorkloadRef) -> int:
         pods = [*self.scheduled.list_pods(workload), *(group.pod for group in self.pending.get(workload, ()))]
-        revisions = {tuple(map(pod.labels.get, POD_REVISION_LABELS)) for pod in pods}
-        return len(revisions) == 1
+        return len({tuple(map(pod.labels.get, POD_REVISION_LABELS)) for pod in pods})
 
     def list_other_pending(self) -> list[PodGroup]:
         """Return the pending pods that compete with the raised tiers, because no shed will withdraw them."""
@@ -366,7 +368,8 @@ class FailoverDemand:
             return service
         # The surge of a stuck rollout stays on top of any count, and a lower cap still removes pods.
         max_with_surge = policy.take_percent(service.count, _SURGED_PERCENT)
-        is_surge = scheduled <= max_with_surge and not is_stateful_set(service.workload)
+        is_rolling_out = self._count_revisions(service.workload) > 1 and not is_stateful_set(service.workload)
+        is_surge = is_rolling_out and scheduled <= max_with_surge
         return replace(service, pods_under_cap=scheduled, is_overdue=not is_surge)
 
 

@@ -12,12 +12,19 @@ def explain_doubtful_shed(demand: FailoverDemand, service: PlannedService, *, ma
     if not demand.is_ordered(workload):
         return None
     is_blocked = workload in demand.capacity.unready_pods and not (may_be_late and _sheds_unready_pod(demand, service))
-    if is_blocked or demand.scheduled.count_lost(workload):
+    if is_blocked or demand.scheduled.count_lost(workload) or _has_earlier_pending_pod(demand, service):
         return "a pod that is not ready"
     if demand.scheduled.count_stuck(workload):
         return "a pod that is terminating past its grace period"
     next_pod = demand.capacity.next_pods.get(workload)
     return "finalizers on its pods" if next_pod and next_pod.profile.has_finalizers else None
+
+
+def _has_earlier_pending_pod(demand: FailoverDemand, service: PlannedService) -> bool:
+    """Whether a pod with no node has a lower ordinal than one that runs, whose deletion would wait for it."""
+    scheduled = [find_ordinal(pod) or 0 for pod in demand.scheduled.list_pods(service.workload)]
+    pending = [find_ordinal(group.pod) for group in demand.pending.get(service.workload, ())]
+    return any(ordinal is not None and ordinal < max(scheduled, default=0) for ordinal in pending)
 
 
 def _sheds_unready_pod(demand: FailoverDemand, service: PlannedService) -> bool:

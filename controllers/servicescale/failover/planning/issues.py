@@ -177,8 +177,7 @@ def _explain_doubtful_raise(demand: FailoverDemand, service: PlannedService) -> 
     """OrderedReady waits for every pod. During a raise an unready pod is normal, so that counts only in Standby."""
     workload = service.workload
     # Under Parallel too, a pod is replaced only once its name is free.
-    has_stuck_pod = is_stateful_set(workload) and demand.scheduled.count_stuck(workload)
-    if has_stuck_pod and demand.count_uncreated(workload, service.goal):
+    if is_stateful_set(workload) and demand.scheduled.count_stuck(workload):
         return "a pod that is terminating past its grace period"
     if not demand.is_ordered(workload) or not policy.is_in_standby(demand.failover):
         return None

@@ -20,7 +20,7 @@ from servicescale.workloads.refs import WorkloadRef
 _MAX_SEARCH_ROUNDS = 4
 _MAX_SERVICES_PERMUTED = 3
 # A verdict counts on steps if one of its simulations fails without them. The Failover must then take those steps too,
-# though the cluster has changed a little. So where the verdict could afford few runs, it makes more.
+# though the cluster has changed a little. So the search for such a failure may take longer than the verdict did.
 _EFFORT_WITHOUT_STEPS = 3
 
 

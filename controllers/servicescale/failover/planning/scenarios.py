@@ -48,10 +48,11 @@ FIRST_SCENARIOS = (
     Scenario(ShedTiming.BY_TIER, NodeChoice.EMPTIEST, is_shuffled=False),
     Scenario(ShedTiming.BY_TIER, NodeChoice.ANY_PLACE, is_shuffled=False),
 )
+# Those that most often fail alone come first, for a cluster that gets only a few runs.
 _REPEATED_SCENARIOS = (
-    Scenario(ShedTiming.IN_BATCHES, NodeChoice.ANY_PLACE),
-    Scenario(ShedTiming.AHEAD, NodeChoice.ANY_NODE),
     Scenario(ShedTiming.AHEAD, NodeChoice.EMPTIEST, is_shuffled=False),
+    Scenario(ShedTiming.AHEAD, NodeChoice.ANY_NODE),
+    Scenario(ShedTiming.IN_BATCHES, NodeChoice.ANY_PLACE),
     Scenario(ShedTiming.AHEAD, NodeChoice.EMPTIEST),
     Scenario(ShedTiming.PARTLY_AHEAD, NodeChoice.ANY_NODE),
     Scenario(ShedTiming.PARTLY_AHEAD, NodeChoice.EMPTIEST),

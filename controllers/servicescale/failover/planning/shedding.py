@@ -83,7 +83,8 @@ def _compute_last_caps(demand: FailoverDemand, simulation: SchedulerSimulation) 
     caps = {}
     for service in overdue:
         slots = demand.scheduled.find_victims(service.workload, keep=service.goal)
-        if demand.is_ordered(service.workload) and any(is_usable[slot.node] for slot in slots):
+        may_resume = demand.is_ordered(service.workload) and not demand.scheduled.count_stuck(service.workload)
+        if may_resume and any(is_usable[slot.node] for slot in slots):
             caps[service.key] = service.goal
     return caps
 
@@ -91,16 +92,18 @@ def _compute_last_caps(demand: FailoverDemand, simulation: SchedulerSimulation) 
 def list_candidates(demand: FailoverDemand, rank: NodeRank, steer_to: Sequence[bool] | None = None) -> ShedCandidates:
     """With `steer_to`, the shed is steered, and the pods on the nodes for which it is true go first."""
     services_by_tier: dict[int, list[PlannedService]] = {tier: [] for tier in policy.list_shed_tiers(demand.failover)}
+    last_resort: list[PlannedService] = []
     for service in demand.sheddable:
         if not service.is_stuck and not service.is_overdue:
-            services_by_tier[service.tier].append(service)
+            group = last_resort if _ignores_deletion(demand, service) else services_by_tier[service.tier]
+            group.append(service)
 
     leaving = list(demand.scheduled.terminating)
     for service in demand.raised:
         if service.workload in demand.raise_limits and service.key not in demand.snapshot.overdue_sheds:
             leaving += demand.scheduled.find_victims(service.workload, demand.raise_limits[service.workload], rank)
     victims_by_tier = []
-    for services in filter(None, services_by_tier.values()):
+    for services in filter(None, [*services_by_tier.values(), last_resort]):
         ranked: list[tuple[float, Victim]] = []
         for service in services:
             slots = demand.scheduled.find_victims(service.workload, keep=0, rank=rank)
@@ -121,6 +124,19 @@ def list_candidates(demand: FailoverDemand, rank: NodeRank, steer_to: Sequence[b
         ranked.sort(key=lambda entry: entry[0])
         victims_by_tier.append([victim for _, victim in ranked])
     return ShedCandidates(leaving, victims_by_tier)
+
+
+def _ignores_deletion(demand: FailoverDemand, service: PlannedService) -> bool:
+    """Whether at least half of the pods that this failover has shed of a service are stuck terminating.
+
+    More of its pods would probably stay too, and each round of that takes a grace period and 30 s.
+    """
+    activated_at = demand.failover.status.activated_at
+    stuck = demand.scheduled.count_stuck(service.workload)
+    if not stuck or activated_at is None or not 0 < service.base - service.count <= 2 * stuck:
+        return False
+    own_stuck = (pods for pods in demand.capacity.stuck_terminating if pods.workload == service.workload)
+    return any(demand.capacity.grace_ends[pods] > activated_at for pods in own_stuck)
 
 
 def _order_for_steering(

@@ -19,6 +19,8 @@ _MAX_SIMULATIONS = 96
 _MAX_SIMULATED_PODS = 20_000
 # Up to this size, a simulation takes about a tenth of a second.
 _MAX_QUICK_SIZE = 5000
+# Steps are tried with at least so many, so that some begin with the shed made.
+_MIN_SIMULATIONS_FOR_STEPS = 4
 
 
 class SimulatedStep(NamedTuple):
@@ -73,7 +75,7 @@ def fits_in_simulations(demand: FailoverDemand, seeds: Iterable[int]) -> bool:
 def find_stranded(demand: FailoverDemand, steps: Sequence[SimulatedStep] = (), *, effort: float) -> set[WorkloadRef]:
     """Return the raised workloads that are left without a node in the first simulation that fails, if one does."""
     pods = sorted(_list_pods(demand), key=lambda group: sum(group.key in step.withheld for step in steps))
-    seeds = range(count_affordable_runs(demand, pods, effort))
+    seeds = range(max(_MIN_SIMULATIONS_FOR_STEPS, count_affordable_runs(demand, pods, effort)))
     failure = next(_find_failures(demand, pods, seeds, steps), None)
     if failure is None:
         return set()

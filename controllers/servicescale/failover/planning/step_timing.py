@@ -66,10 +66,10 @@ def find_awaited_starts(demand: FailoverDemand, steps: StepByService, limit: Wai
 
 
 def find_late_workloads(demand: FailoverDemand, steps: StepByService, limit: WaitLimit) -> set[WorkloadRef]:
-    """Return the workloads in these steps whose last pods may come only after those of every step."""
-    not_awaited = steps.keys() - find_awaited_starts(demand, steps, limit).keys()
-    one_at_a_time = _count_starts_needed(demand).keys()
-    return one_at_a_time & {service.workload for service in demand.raised if service.key in not_awaited}
+    """Return the workloads whose last pods may come only after those of every step."""
+    awaited = find_awaited_starts(demand, steps, limit)
+    in_time = {service.workload for service in demand.raised if service.key in awaited}
+    return _count_starts_needed(demand).keys() - in_time
 
 
 def _estimate_stop_seconds(demand: FailoverDemand, shed: PlannedService) -> int:
