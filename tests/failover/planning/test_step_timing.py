@@ -158,3 +158,9 @@ def test_a_time_in_a_file_may_lack_quotes_and_one_that_is_no_time_is_named():
     status["startTime"] = "yesterday"
     with pytest.raises(InputError, match=r"status\.startTime"):
         list_kinds(db)
+
+
+def test_the_update_strategy_of_another_kind_is_not_read():
+    web = service("web", 2, 0, on="aa", kind="CloneSet")
+    web[0]["spec"]["updateStrategy"] = "InPlace"
+    assert assess(node("a", 4), web).is_viable

@@ -26,6 +26,12 @@ def find_ordinal(pod: Pod) -> int | None:
     return int(suffix) if suffix.isdecimal() and len(suffix) <= _MAX_ORDINAL_DIGITS else None
 
 
+def read_min_ready_seconds(stateful_set: Fields) -> int:
+    """An Advanced StatefulSet has the field in its update strategy."""
+    spec = stateful_set["spec"]
+    return max(place.integer("minReadySeconds", 0) for place in (spec, spec["updateStrategy"]["rollingUpdate"]))
+
+
 def split_by_kept_claims(
     group: PodGroup, profile: AdmissionProfile, existing: Iterable[Pod], references: References
 ) -> list[PodGroup]:

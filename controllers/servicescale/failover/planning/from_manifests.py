@@ -143,7 +143,7 @@ def _read_templates(snapshot: Snapshot, defaults: Mapping[str, ContainerDefaults
     next_pods = {}
     for workload, template in snapshot.templates.items():
         with template.source.fields() as fields:
-            next_pod = NextPod.of_workload(fields, template.pod, template.limits)
+            next_pod = NextPod.of_workload(workload, fields, template.pod, template.limits)
         if not next_pod.profile.priority_class:
             profile = replace(next_pod.profile, priority_class=snapshot.references.default_priority_class)
             next_pod = next_pod._replace(profile=profile)

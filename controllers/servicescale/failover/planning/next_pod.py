@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodepack import Pod, Resources
 from servicescale.cluster.convert.admission import AdmissionProfile, ContainerAmounts, ContainerDefaults
+from servicescale.cluster.convert.stateful_sets import is_stateful_set, read_min_ready_seconds
 from servicescale.manifests.fields import Fields
 from servicescale.sizing.matching import RecommendedRequests
 from servicescale.workloads.pod_resources import compute_max_resources
@@ -23,16 +24,13 @@ class NextPod(NamedTuple):
     existing_sizes: "tuple[PodSizeCount, ...]" = ()
     """Empty unless the workload's pods differ in what they hold of a quota, as in a rollout."""
     min_ready_seconds: int | None = None
-    """The workload's `minReadySeconds`, or None if the workload has not been read."""
+    """A StatefulSet's `minReadySeconds`. None for any other kind, and until the workload has been read."""
 
     @classmethod
-    def of_workload(cls, workload: Fields, pod: Pod, limits: Resources) -> "NextPod":
+    def of_workload(cls, workload: WorkloadRef, fields: Fields, pod: Pod, limits: Resources) -> "NextPod":
         """`pod` and `limits` are those of the workload's template."""
-        profile = AdmissionProfile.of_workload(workload)
-        spec = workload["spec"]
-        # An Advanced StatefulSet has the field in its update strategy.
-        places = (spec, spec["updateStrategy"]["rollingUpdate"])
-        min_ready_seconds = max(place.integer("minReadySeconds", 0) for place in places)
+        profile = AdmissionProfile.of_workload(fields)
+        min_ready_seconds = read_min_ready_seconds(fields) if is_stateful_set(workload) else None
         return cls(pod, limits, profile, profile.containers, min_ready_seconds=min_ready_seconds)
 
     def with_existing_sizes(self, pods: "Iterable[PodSizeCount]") -> "NextPod":

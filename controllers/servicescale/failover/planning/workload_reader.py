@@ -212,7 +212,8 @@ class WorkloadReader:
         try:
             pod = convert_template(raw, self._state.get_references())
             fields = Fields(raw)
-            return NextPod.of_workload(fields, pod, compute_limits(fields["spec"]["template"]))
+            limits = compute_limits(fields["spec"]["template"])
+            return NextPod.of_workload(WorkloadRef.of_target(scale), fields, pod, limits)
         except ValueError:
             return None
 
