@@ -11,6 +11,7 @@ from nodepack import Labels, PodBudget
 from servicescale.api.keys import Json, Key
 from servicescale.api.selectors import Selector, parse_kubernetes_selector
 from servicescale.cluster.state.pod import StatePod
+from servicescale.cluster.well_known import PENDING
 from servicescale.eviction.blocker import Blocker, EvictionReason
 from servicescale.manifests.fields import Fields
 from servicescale.runtime.factory import InformerFactory
@@ -87,7 +88,7 @@ def _parse_amount(spec: Fields, name: str) -> int | str | None:
 
 def find_pdb_blocker(pod: StatePod, pdbs: Sequence[Pdb]) -> Blocker | None:
     """Return why the Eviction API would refuse a pod that these PDBs cover."""
-    if not pdbs or pod.phase == "Pending" or pod.deleted:
+    if not pdbs or pod.phase == PENDING or pod.deleted:
         return None
     if len(pdbs) > 1:
         names = " and ".join(pdb.key.name for pdb in pdbs)

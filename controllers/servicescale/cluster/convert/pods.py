@@ -10,6 +10,7 @@ from nodepack.requirements import NODE_NAME
 from servicescale.api.keys import Json
 from servicescale.cluster.convert import constraints
 from servicescale.cluster.convert.aliases import normalize_pod
+from servicescale.cluster.convert.conditions import shows_unready
 from servicescale.cluster.convert.references import References, RuntimeClass
 from servicescale.cluster.convert.resources import compute_requests, is_sidecar, read_amounts
 from servicescale.cluster.well_known import CORDON, PENDING
@@ -79,10 +80,7 @@ def is_bound_unready(pod: Fields) -> bool:
     if not pod["spec"].string("nodeName") or "deletionTimestamp" in pod["metadata"]:
         return False
     status = pod["status"]
-    return status.string("phase") == PENDING or any(
-        condition.string("type") == "Ready" and str(condition.raw.get("status")) != "True"
-        for condition in status.items("conditions")
-    )
+    return status.string("phase") == PENDING or shows_unready(status)
 
 
 def describe_other_scheduler(pod: Pod) -> str:

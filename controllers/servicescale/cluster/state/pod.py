@@ -8,9 +8,7 @@ from typing import Self
 from servicescale.api.keys import Json, Key
 from servicescale.api.times import parse_time
 from servicescale.cluster.state.pod_template import PodTemplate, find_pod_template
-from servicescale.cluster.well_known import (
-    FINISHED_PHASES,
-)
+from servicescale.cluster.well_known import FINISHED_PHASES, PENDING
 
 UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in FINISHED_PHASES)}
 """With these parameters the server leaves finished pods out, and reports a pod that finishes as deleted."""
@@ -58,7 +56,7 @@ class StatePod:
             template=find_pod_template(raw),
             node=sys.intern(node),
             nominated_node=sys.intern(status.get("nominatedNodeName", "")),
-            phase=sys.intern(status.get("phase", "Pending")),
+            phase=sys.intern(status.get("phase", PENDING)),
             ready=is_ready,
             created=created,
             started=parse_optional_time(status.get("startTime")),

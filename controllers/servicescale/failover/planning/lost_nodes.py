@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodepack import Cluster, Pool, Taint
 from nodepack.quantity import PODS
 from servicescale.cluster.capacity import get_zone
+from servicescale.cluster.convert.conditions import shows_unready
 from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.failover.planning.snapshot import CapacitySnapshot
 
@@ -19,9 +20,8 @@ def read_unready_nodes(index: ManifestIndex) -> set[str]:
     unready = set()
     for key, manifest in index.select("Node"):
         with manifest.fields() as fields:
-            for condition in fields["status"].items("conditions"):
-                if condition.string("type") == "Ready" and str(condition.raw.get("status")) != "True":
-                    unready.add(key.name)
+            if shows_unready(fields["status"]):
+                unready.add(key.name)
     return unready
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from servicescale.cluster.convert.conditions import find_ready_condition
 from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.cluster.manifest_index import ManifestIndex
 from servicescale.cluster.snapshot import Snapshot
@@ -33,10 +34,9 @@ def read_slowest_starts(index: ManifestIndex, snapshot: Snapshot) -> dict[Worklo
             continue
         with manifest.fields() as fields:
             status = fields["status"]
-            for condition in status.items("conditions"):
-                if condition.string("type") == "Ready" and str(condition.raw.get("status")) == "True":
-                    ready_since = condition.time("lastTransitionTime")
-                    starts.append(_PodStart(parsed.workload_ref, status.time("startTime"), ready_since))
+            if ready := find_ready_condition(status):
+                ready_since = ready.time("lastTransitionTime")
+                starts.append(_PodStart(parsed.workload_ref, status.time("startTime"), ready_since))
     return _find_slowest(starts)
 
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 from nodepack.requirements import NODE_NAME
 from servicescale.api.keys import Json, Key
 from servicescale.api.scale import ServiceScale
-from servicescale.api.times import parse_time
 from servicescale.cluster.convert.admission import ContainerDefaults
 from servicescale.cluster.convert.pods import convert_template
 from servicescale.cluster.convert.resources import compute_limits
@@ -224,8 +223,8 @@ class WorkloadReader:
         oldest = max([since.replace(microsecond=0), *(pod.created for pod in self._list_pods(workload))])
         recent = []
         for event in map(Fields, events):
-            if (timestamp := event.string("lastTimestamp")) and parse_time(timestamp) >= oldest:
-                recent.append((parse_time(timestamp), event.string("message")))
+            if (time := event.time("lastTimestamp")) and time >= oldest:
+                recent.append((time, event.string("message")))
         return max(recent)[1] if recent else None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from servicescale.api.keys import Key
 from servicescale.cluster.state.pod import StatePod
+from servicescale.cluster.well_known import PENDING
 from servicescale.runtime import metrics
 from servicescale.runtime.clock import Clock
 from servicescale.runtime.informer import Informer
@@ -31,7 +32,7 @@ class PodStartupTimer:
         if new is None:
             return
         is_first_seen = old is None or old.uid != new.uid
-        if is_first_seen and new.phase == "Pending":
+        if is_first_seen and new.phase == PENDING:
             self._starting_uids.add(new.uid)
         elif new.ready and new.uid in self._starting_uids:
             self._starting_uids.remove(new.uid)
