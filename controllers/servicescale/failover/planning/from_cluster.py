@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any, TypeVar
 
 from nodepack import Cluster, InstanceType, Pod, Pool
@@ -13,6 +14,7 @@ from servicescale.api.scale import ServiceScale
 from servicescale.api.vertical import VerticalScale
 from servicescale.catalog.builtin import load_builtin_catalog
 from servicescale.cluster.convert.admission import ContainerDefaults, merge_defaults
+from servicescale.cluster.convert.stateful_sets import is_stateful_set
 from servicescale.cluster.deletion_cost import choose_pods_to_mark, collect_deletion_ranks
 from servicescale.cluster.scale_down import collect_grace_ends, find_stuck_terminating
 from servicescale.cluster.state.cluster import ClusterState
@@ -139,6 +141,7 @@ class PlannerCaches:
             if cause := self._workloads.explain_unread_template(workload):
                 unread_templates[workload] = cause
         pending = [pod for pod in state.list_unbound_pods() if not pod.deleted and not pod.is_daemon_or_static]
+        stateful_pods = (self._pods_by_workload.get(workload) for workload in filter(is_stateful_set, next_pods))
         return CapacitySnapshot(
             cluster=self._build_cluster(failover, now),
             pending=state.group_pods(pending),
@@ -156,7 +159,7 @@ class PlannerCaches:
             unreadable=self._list_unreadable(),
             unready_nodes={node.name for node in state.nodes if not node.ready},
             unready_pods=_collect_unready_pods(state.pods),
-            slowest_starts=collect_slowest_starts(state.pods),
+            slowest_starts=collect_slowest_starts(chain.from_iterable(stateful_pods)),
             changing=self._recent_changes.list_workloads(),
             scheduler_messages=_collect_scheduler_messages(pending),
             deletion_ranks=collect_deletion_ranks(state.pods, steered_pods) if failover.status.shed_steering else {},

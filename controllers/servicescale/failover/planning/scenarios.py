@@ -109,14 +109,15 @@ class SimulatedShed:
 
     def _take_first_round(self, candidates: ShedCandidates) -> tuple[list[PodSlot], list[list[Victim]]]:
         """Return its pods, and the others by tier. A cap says only how many of a service's pods go."""
-        sheds_all = policy.sheds_all(self._demand.failover)
-        to_take = Counter[Key]() if sheds_all else self._least_counts.copy()
         taken = list(candidates.leaving)
+        if policy.sheds_all(self._demand.failover):
+            return taken + [victim.slot for victim in chain(*candidates.victims_by_tier)], []
+        to_take = self._least_counts.copy()
         left_by_tier = []
         for victims in candidates.victims_by_tier:
             left = []
             for victim in victims:
-                if sheds_all or to_take[victim.service.key]:
+                if to_take[victim.service.key]:
                     to_take[victim.service.key] -= 1
                     taken.append(victim.slot)
                 else:

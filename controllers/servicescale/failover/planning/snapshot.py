@@ -60,7 +60,7 @@ class CapacitySnapshot:
     unready_pods: Mapping[WorkloadRef, Sequence[Pod]] = field(default_factory=dict)
     """The pods that have a node and are not ready."""
     slowest_starts: Mapping[WorkloadRef, timedelta] = field(default_factory=dict)
-    """For each StatefulSet with a ready pod, the longest that one took to become ready."""
+    """For each StatefulSet with a next pod and a ready one, the longest that a pod took to become ready."""
     changing: Collection[WorkloadRef] = ()
     """The workloads with a pod that has only just come or gone."""
     scheduler_messages: Mapping[WorkloadRef, str] = field(default_factory=dict)
